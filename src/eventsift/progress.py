@@ -1,0 +1,35 @@
+"""Notes, warnings and progress bars. All go to stderr, so stdout holds results only."""
+
+import logging
+import sys
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from tqdm import tqdm
+
+T = TypeVar("T")
+
+
+class _AboveBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+log = logging.getLogger("eventsift")
+log.addHandler(_AboveBars())
+log.setLevel(log.level or logging.INFO)
+
+
+def say(message: str) -> None:
+    log.info(message)
+
+
+def warn(message: str) -> None:
+    log.warning(message)
+
+
+def steps(items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
+    """Yield the items, with a bar if stderr is a terminal and the work takes over a second."""
+    hidden = None if log.isEnabledFor(logging.INFO) else True
+    yield from tqdm(items, desc=title, total=total, delay=1, leave=False, disable=hidden)
