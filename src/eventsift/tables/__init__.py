@@ -1,0 +1,37 @@
+"""Files and frames in; roles of columns; joins; results out."""
+
+from eventsift.tables.clock import Clock, read_time
+from eventsift.tables.columns import LABEL, TIME, WEIGHT, Column, Role
+from eventsift.tables.durations import describe_duration, format_duration, parse_duration
+from eventsift.tables.layout import Layout
+from eventsift.tables.learning import learn_layout
+from eventsift.tables.options import TableOptions
+from eventsift.tables.raw import RawTable
+from eventsift.tables.reading import Source, read_table
+from eventsift.tables.sides import Sides
+from eventsift.tables.values import as_number, as_text
+from eventsift.tables.writing import check_output, write_table
+
+__all__ = [
+    "LABEL",
+    "TIME",
+    "WEIGHT",
+    "Clock",
+    "Column",
+    "Layout",
+    "RawTable",
+    "Role",
+    "Sides",
+    "Source",
+    "TableOptions",
+    "as_number",
+    "as_text",
+    "check_output",
+    "describe_duration",
+    "format_duration",
+    "learn_layout",
+    "parse_duration",
+    "read_table",
+    "read_time",
+    "write_table",
+]

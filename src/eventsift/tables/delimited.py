@@ -1,0 +1,125 @@
+"""CSV and its relatives, read as text.
+
+DuckDB finds the separator. Arrow reads the rows: unlike Polars it notices a row that is too
+short, and unlike DuckDB it accepts mixed line ends and lines of spaces.
+"""
+
+import csv
+import io
+import tempfile
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import polars as pl
+
+from eventsift.errors import InputError
+from eventsift.tables.headers import HEAD_ROWS, filled, find_header, name_columns, usual_width
+
+Opener = Callable[[], IO[bytes]]
+
+_BLOCK_BYTES = 16 << 20  # Also the longest row that Arrow is sure to read.
+
+
+def read_delimited(opener: Opener, name: str, encoding: str) -> pl.DataFrame:
+    with io.TextIOWrapper(opener(), encoding) as text:
+        head = "".join(islice(text, HEAD_ROWS)).removeprefix("\ufeff")
+    separator = _sniff_separator(head)
+    reader = csv.reader(io.StringIO(head), delimiter=separator)
+    numbered = [(record, reader.line_num) for record in reader]
+    records = [record for record, _ in numbered]
+    position = find_header(records, name)
+    header, header_line = numbered[position]
+    while not filled(header[-1:]):
+        header.pop()
+    body = [record for record in records[position + 1 :] if filled(record)]
+    if not body and head.count("\n") < HEAD_ROWS:
+        return name_columns(pl.DataFrame(schema=_schema(len(header))), header, name)
+    width = max(len(header), usual_width(body), min(map(len, body), default=0))
+
+    def check_lines() -> None:
+        with io.TextIOWrapper(opener(), encoding) as text:
+            _check_lines(text, separator, header_line, len(header), width, name)
+
+    try:
+        with opener() as stream:
+            frame = _read_rows(stream, encoding, separator, header_line, width)
+    except ValueError:
+        check_lines()
+        raise
+    # Arrow lets a quote that is never closed swallow the rest of the file.
+    swallowed = frame[:, -1].tail(1).str.contains("[\r\n]").any()
+    if swallowed or any(column.count() for column in frame.get_columns()[len(header) :]):
+        check_lines()
+    return name_columns(frame, header, name)
+
+
+def _sniff_separator(head: str) -> str:
+    import duckdb
+
+    query = """SELECT Delimiter FROM sniff_csv(?, all_varchar = true, null_padding = true,
+               ignore_errors = true, quote = '"', escape = '"')"""
+    if not head.strip():
+        return ","
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
+        sample = Path(folder, "head.csv")
+        sample.write_text(head, encoding="utf-8")
+        try:
+            return database.execute(query, [str(sample)]).fetchall()[0][0]
+        except duckdb.Error as error:
+            raise csv.Error("no comma, semicolon, tab or bar splits it into columns") from error
+
+
+def _schema(width: int) -> dict[str, type[pl.String]]:
+    return {str(position): pl.String for position in range(width)}
+
+
+def _read_rows(
+    stream: IO[bytes], encoding: str, separator: str, skip: int, width: int
+) -> pl.DataFrame:
+    import pyarrow
+    from pyarrow import csv as arrow_csv
+
+    def skip_if_blank(row: Any) -> str:
+        return "error" if row.text.replace(separator, "").strip() else "skip"
+
+    names = list(_schema(width))
+    table = arrow_csv.read_csv(
+        stream,
+        arrow_csv.ReadOptions(
+            column_names=names, skip_rows=skip, encoding=encoding, block_size=_BLOCK_BYTES
+        ),
+        arrow_csv.ParseOptions(
+            delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
+        ),
+        arrow_csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pyarrow.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+        ),
+    )
+    return pl.DataFrame(table)
+
+
+def _check_lines(
+    text: IO[str], separator: str, header_line: int, named: int, width: int, name: str
+) -> None:
+    """Name the first broken line. This is slow, so it runs only when something looks wrong."""
+    reader = csv.reader(islice(text, header_line, None), delimiter=separator, strict=True)
+    line = header_line + 1
+    try:
+        for record in reader:
+            if filled(record) and (len(record) != width or filled(record[named:])):
+                expected = named if filled(record[named:]) else width
+                raise InputError(
+                    f"{name}, line {line}: found {len(record)} values where {expected} were "
+                    f"expected: {separator.join(record)[:80]!r}. Put quotes around a value that "
+                    f"holds {separator!r}, or export the file again if it was cut off."
+                )
+            line = header_line + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{name}, line {line}: a quote is not closed, or a value is too long ({error}). "
+            "Mend the line, or export the file again if it was cut off."
+        ) from error

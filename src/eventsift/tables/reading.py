@@ -1,0 +1,147 @@
+"""Any source of rows, as one flat table."""
+
+import codecs
+import glob
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from eventsift.errors import InputError
+from eventsift.tables.formats import is_table, read_file
+from eventsift.tables.headers import check_distinct, check_width, is_saved_index
+from eventsift.tables.raw import RawTable, find_column
+from eventsift.tables.values import as_text
+
+# A path, glob or folder; or a Polars, pandas or Arrow table. Naming the last two would import them.
+Source: TypeAlias = str | os.PathLike[str] | pl.DataFrame | pl.LazyFrame | Any
+
+LONGEST_CELL = 131_072
+DEEPEST_NESTING = 16
+
+
+def read_table(
+    source: Source,
+    *,
+    name: str = "the table",
+    encoding: str = "utf-8",
+    columns: Iterable[str] | None = None,
+) -> RawTable:
+    """Read every row, in order. Text files come as String columns, exactly as typed."""
+    wanted = None if columns is None else list(columns)
+    if not isinstance(source, str | os.PathLike):
+        return _tidy(_as_polars(source, name), name, wanted)
+    try:
+        codecs.lookup(encoding)
+    except LookupError:
+        raise InputError(
+            f"--encoding {encoding!r} is not known. Try utf-8, cp1252 or utf-16."
+        ) from None
+    tables = [
+        _tidy(read_file(file, encoding, wanted), str(file), wanted) for file in _files(source)
+    ]
+    return tables[0] if len(tables) == 1 else _stack(tables, str(source))
+
+
+def _files(source: str | os.PathLike[str]) -> list[Path]:
+    path = Path(source).expanduser()
+    if path.is_file():
+        return [path]
+    if path.is_dir():
+        files = [
+            file
+            for file in path.rglob("*")
+            if is_table(file) and not any(part[0] in "._" for part in file.relative_to(path).parts)
+        ]
+        problem = "holds no CSV, TSV, Parquet, JSON Lines or xlsx file"
+    else:
+        files = [Path(file) for file in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+        problem = "is not a regular file" if path.exists() else "does not exist"
+    if files := sorted(filter(Path.is_file, files)):
+        return files
+    raise InputError(f"{source} {problem}. Check the path.")
+
+
+def _as_polars(source: Any, name: str) -> pl.DataFrame:
+    if isinstance(source, pl.DataFrame):
+        return source
+    if isinstance(source, pl.LazyFrame):
+        return source.collect(engine="in-memory")  # The streaming engine may reorder rows.
+    if hasattr(source, "select_dtypes"):
+        return _from_pandas(source, name)
+    if hasattr(source, "__arrow_c_stream__"):
+        return pl.DataFrame(source)
+    raise InputError(
+        f"Cannot read {name} from a {type(source).__name__}. "
+        "Give a path, or a Polars, pandas or Arrow table."
+    )
+
+
+def _from_pandas(frame: Any, name: str) -> pl.DataFrame:
+    if any(level is not None and level not in frame.columns for level in frame.index.names):
+        frame = frame.reset_index()
+    check_distinct([str(column) for column in frame.columns], name)
+    # Arrow refuses a column of objects that mixes numbers and text.
+    objects = {column: "string" for column, kind in frame.dtypes.items() if kind == "object"}
+    return pl.from_pandas(frame.astype(objects))
+
+
+def _tidy(frame: pl.DataFrame, name: str, wanted: list[str] | None) -> RawTable:
+    columns = [flat for column in frame for flat in _flatten(column, name, depth=0)]
+    check_width(len(columns), name)
+    check_distinct([column.name for column in columns], name)
+    table = RawTable(pl.DataFrame(columns), name)
+    if wanted is not None:
+        found = dict.fromkeys(table.find(column, "") for column in wanted)
+        table = RawTable(pl.DataFrame([table.frame[column] for column in found]), name)
+    for column in table.frame:
+        if column.dtype == pl.String:
+            table.refuse(
+                column.name,
+                column.str.len_bytes() > LONGEST_CELL,
+                f"which is over the limit of {LONGEST_CELL:,} bytes. Shorten or remove it.",
+            )
+    return table
+
+
+def _flatten(column: pl.Series, name: str, depth: int) -> Iterator[pl.Series]:
+    """Records become `outer.inner` columns, lists become words, and the rest plain values."""
+    if depth > DEEPEST_NESTING:
+        raise InputError(
+            f"{name}: column {column.name!r} is nested over {DEEPEST_NESTING} deep. Flatten it."
+        )
+    kind = column.dtype
+    if isinstance(kind, pl.Struct):
+        for field in column.struct.unnest():
+            yield from _flatten(field.alias(f"{column.name}.{field.name}"), name, depth + 1)
+    elif isinstance(kind, pl.List | pl.Array) and not kind.inner.is_nested():
+        yield column.cast(pl.List(pl.String)).list.join(" ")
+    elif kind.is_nested() or kind == pl.Object:
+        yield pl.Series(column.name, [v if v is None else str(v) for v in column.to_list()], str)
+    elif kind == pl.Binary:
+        yield column.bin.encode("hex")
+    elif kind == pl.Duration:
+        yield column.dt.total_seconds(fractional=True)
+    elif kind in (pl.Categorical, pl.Enum, pl.Null, pl.Time):
+        yield column.cast(pl.String)
+    else:
+        yield column
+
+
+def _stack(tables: list[RawTable], name: str) -> RawTable:
+    first = tables[0]
+    names = [column for column in first.frame.columns if not is_saved_index(column)]
+    for table in tables:
+        for column in table.frame.columns:
+            if not is_saved_index(column):
+                find_column(column, names, first.name, f"{table.name} has it")
+    stacked = []
+    for column in names:
+        pieces = [table.frame[table.find(column, f"{first.name} has it")] for table in tables]
+        if len({piece.dtype for piece in pieces}) > 1:
+            pieces = [as_text(piece) for piece in pieces]
+        stacked.append(pl.concat([piece.alias(column) for piece in pieces]))
+    parts = tuple((table.name, table.frame.height) for table in tables)
+    return RawTable(pl.DataFrame(stacked), name, parts)
