@@ -1,0 +1,78 @@
+"""What the three boosting libraries have in common."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from eventsift.errors import InputError
+from eventsift.learners.base import Dataset
+from eventsift.learners.options import checked_number
+from eventsift.learners.targets import minority_count
+
+_MOST_ROUNDS = 3000
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """How much model the data can support."""
+
+    learning_rate: float
+    leaves: int
+    leaf_rows: int
+    column_share: float
+
+    @classmethod
+    def of(cls, train: Dataset) -> Self:
+        rare, columns = minority_count(train), train.numbers.shape[1] + len(train.native)
+        return cls(
+            learning_rate=_scaled(len(train), (3e3, 1e5, 2e6), (0.04, 0.07, 0.12)),
+            leaves=round(_scaled(rare, (30, 300, 3e3, 3e4, 3e5), (4, 10, 32, 64, 160))),
+            leaf_rows=round(_scaled(len(train), (50, 300, 5e3, 1e5, 2e6), (2, 6, 20, 50, 150))),
+            column_share=_scaled(max(columns, 1), (4, 15, 60, 300), (1.0, 0.6, 0.35, 0.2)),
+        )
+
+
+def _scaled(size: float, sizes: tuple[float, ...], values: tuple[float, ...]) -> float:
+    return round(float(np.exp(np.interp(np.log(size), np.log(sizes), np.log(values)))), 3)
+
+
+def pop_rounds(learner: str, params: dict[str, Any], stops_early: bool, usual: int = 150) -> int:
+    """Take `rounds` out of a library's parameters. With early stopping it is an upper limit."""
+    rounds = params.pop("rounds", _MOST_ROUNDS if stops_early else usual)
+    return round(checked_number(learner, "rounds", rounds, least=1))
+
+
+def patience(learner: str, learning_rate: Any) -> int:
+    """How many rounds without progress end the training."""
+    rate = checked_number(learner, "learning_rate", learning_rate, least=1e-6)
+    return int(np.clip(2 / rate, 20, 200))
+
+
+def tree_matrix(rows: Dataset, code_columns: tuple[int, ...]) -> np.ndarray:
+    """The numbers, then the given code columns."""
+    if code_columns:
+        return np.hstack([rows.numbers, rows.codes[:, code_columns]], dtype=np.float32)
+    # The libraries refuse a table without columns.
+    return rows.numbers if rows.numbers.shape[1] else np.zeros((len(rows), 1), np.float32)
+
+
+def with_bias(contributions: np.ndarray, columns: int) -> np.ndarray:
+    """The first columns and the bias, which takes over whatever lies between them."""
+    return np.column_stack([contributions[:, :columns], contributions[:, columns:].sum(axis=1)])
+
+
+@contextmanager
+def blaming_parameters(
+    learner: str, params: dict[str, Any], *errors: type[Exception]
+) -> Iterator[None]:
+    """Turn a library's refusal into an InputError, if the user's own choices can be the cause."""
+    try:
+        yield
+    except errors as error:
+        if not params or isinstance(error, InputError):
+            raise
+        reason = str(error).strip().split("\nStack trace")[0]
+        raise InputError(f"{learner} refused the parameters {params}: {reason}") from error

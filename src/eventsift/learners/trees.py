@@ -1,0 +1,96 @@
+"""Decision trees as flat arrays. Scoring them needs no tree library, so it starts quickly."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+MISSING_RIGHT, MISSING_LEFT, CATEGORY = range(3)
+_BLOCK_ROWS = 2048  # a block of rows stays in the cache while every tree passes over it
+
+
+class Trees(NamedTuple):
+    """A reference to a node is its position if it splits, and ~position in `leaves` if not."""
+
+    roots: np.ndarray  # int32 references
+    children: np.ndarray  # int32 references, splits x (left, right)
+    columns: np.ndarray  # int32
+    kinds: np.ndarray  # uint8
+    thresholds: np.ndarray  # float32: the most that goes left, or which set of categories does
+    leaves: np.ndarray  # float32, leaves x outputs
+    set_bounds: np.ndarray = np.zeros(1, np.int32)  # where each set starts in `set_bits`
+    set_bits: np.ndarray = np.zeros(0, np.uint32)
+
+    def total(self, matrix: np.ndarray, threads: int) -> np.ndarray:
+        """The sum over the trees, rows x outputs."""
+        matrix = np.require(matrix, np.float32, ["C", "W"])
+        if self.columns.max(initial=-1) >= matrix.shape[1]:
+            raise ValueError("The rows have fewer columns than the trees were grown on.")
+        totals = np.zeros((len(matrix), self.leaves.shape[1]))
+
+        def add_block(start: int) -> None:
+            block = slice(start, start + _BLOCK_ROWS)
+            _add_leaves(matrix[block], totals[block], *self)
+
+        if len(matrix) <= _BLOCK_ROWS:
+            add_block(0)
+        else:
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(add_block, range(0, len(matrix), _BLOCK_ROWS)))
+        return totals
+
+
+def _shifted(references: np.ndarray, splits: np.ndarray, leaves: np.ndarray) -> np.ndarray:
+    """References within single trees, moved past the splits and leaves of the trees before."""
+    return np.where(references >= 0, references + splits, references - leaves).astype(np.int32)
+
+
+def link_trees(children: np.ndarray, split_counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The roots and children of trees laid end to end, each numbered from zero until now."""
+    splits_before = np.cumsum(split_counts) - split_counts
+    leaves_before = splits_before + np.arange(len(split_counts))
+    tree = np.repeat(np.arange(len(split_counts)), split_counts)[:, None]
+    roots = _shifted(np.where(split_counts > 0, 0, ~0), splits_before, leaves_before)
+    return roots, _shifted(children, splits_before[tree], leaves_before[tree])
+
+
+@njit(cache=True, nogil=True)
+def _add_leaves(
+    matrix: np.ndarray,
+    totals: np.ndarray,
+    roots: np.ndarray,
+    children: np.ndarray,
+    columns: np.ndarray,
+    kinds: np.ndarray,
+    thresholds: np.ndarray,
+    leaves: np.ndarray,
+    set_bounds: np.ndarray,
+    set_bits: np.ndarray,
+) -> None:
+    # All rows descend a level together: their loads overlap, and no branch has to be guessed.
+    waiting = np.empty(len(matrix), np.uint32)
+    nodes = np.empty(len(matrix), np.int32)
+    for root in roots:
+        for row in range(len(matrix)):
+            waiting[row], nodes[row] = row, root
+        count = len(matrix) if root >= 0 else 0
+        while count:
+            descending, count = count, 0
+            for place in range(descending):
+                row = waiting[place]
+                node = np.uint32(nodes[row])
+                value, kind = matrix[row, np.uint32(columns[node])], kinds[node]
+                if kind == CATEGORY:
+                    which, code = int(thresholds[node]), int(value)
+                    word = set_bounds[which] + (code >> 5)
+                    listed = code >= 0 and word < set_bounds[which + 1]
+                    right = not (listed and (set_bits[word] >> (code & 31)) & 1)
+                else:
+                    right = (value > thresholds[node]) | (np.isnan(value) & (kind == MISSING_RIGHT))
+                child = children[node, np.uint32(right)]
+                nodes[row], waiting[count] = child, row
+                count += child >= 0
+        for row in range(len(matrix)):
+            for output in range(leaves.shape[1]):
+                totals[row, output] += leaves[~nodes[row], output]
