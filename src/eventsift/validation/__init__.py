@@ -1,0 +1,1 @@
+"""Splits, metrics, thresholds and calibration."""

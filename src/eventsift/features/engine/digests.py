@@ -1,0 +1,182 @@
+"""Turns values into fixed 64-bit digests, and digests into dense codes.
+
+Digests are stored in models, so these functions must never change. 0 stands for an empty value.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numba import njit
+
+EMPTY = np.uint64(0)
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _scramble(x: np.uint64) -> np.uint64:
+    """SplitMix64's finaliser. It is one-to-one, so texts of up to 7 bytes never collide."""
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+@njit(cache=True, nogil=True)
+def _digest_bytes(data: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    digests = np.zeros(len(lengths), np.uint64)
+    at = 0
+    for row in range(len(lengths)):
+        length = lengths[row]
+        if length < 0:
+            continue
+        state, word, filled = EMPTY, np.uint64(1), 0
+        for i in range(at, at + length):
+            if filled == 7:
+                state, word, filled = _scramble(state + word) * _ODD, np.uint64(1), 0
+            word = (word << np.uint64(8)) | np.uint64(data[i])
+            filled += 1
+        digests[row] = _scramble(state + word)
+        at += length
+    return digests
+
+
+def digest_text(text: pl.Series) -> np.ndarray:
+    lengths = text.str.len_bytes().cast(pl.Int32).fill_null(-1).to_numpy(writable=True)
+    data = text.str.join("").cast(pl.Binary).item() or b""
+    return _digest_bytes(np.frombuffer(data, np.uint8), lengths)
+
+
+@njit(cache=True, nogil=True)
+def _combine(first: np.ndarray, second: np.ndarray, strict: bool) -> np.ndarray:
+    digests = np.zeros(len(first), np.uint64)
+    for row in range(len(first)):
+        if not strict or (first[row] != EMPTY and second[row] != EMPTY):
+            digests[row] = _scramble(_scramble(first[row] + _ODD) + second[row])
+    return digests
+
+
+def combine(parts: list[np.ndarray], *, strict: bool = True) -> np.ndarray:
+    """One digest for several. It is empty if any part is, unless `strict` is off."""
+    digests = parts[0]
+    for part in parts[1:]:
+        digests = _combine(digests, part, strict)
+    return digests
+
+
+def salted(digests: np.ndarray, salt: int) -> np.ndarray:
+    """Digests unrelated to the given ones, for folds and samples that must not line up."""
+    return _combine(np.full(len(digests), salt % 2**64, np.uint64), digests, False)
+
+
+def digest_numbers(numbers: np.ndarray) -> np.ndarray:
+    if numbers.dtype == np.int64:
+        return salted(numbers.view(np.uint64).copy(), 1)
+    bits = (numbers.astype(np.float64) + 0.0).view(np.uint64)  # Adding 0 turns -0 into 0.
+    return np.where(np.isnan(numbers), EMPTY, salted(bits, 2))
+
+
+def digest_column(column: pl.Series) -> np.ndarray:
+    if column.dtype == pl.String:
+        return digest_text(column)
+    return digest_numbers(column.to_numpy() if column.dtype.is_float() else _exact(column))
+
+
+def _exact(column: pl.Series) -> np.ndarray:
+    return column.cast(pl.Int64).fill_null(np.iinfo(np.int64).min).to_numpy()
+
+
+def uniform(digests: np.ndarray, salt: int) -> np.ndarray:
+    """A number in [0, 1) that depends on the value alone, never on its place in a table."""
+    return (salted(digests, salt) >> np.uint64(11)) / 2.0**53
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _probe(slots: np.ndarray, keys: np.ndarray, digest: np.uint64) -> int:
+    mask = len(slots) - 1
+    slot = np.int64(digest & np.uint64(mask))
+    while slots[slot] >= 0 and keys[slots[slot]] != digest:
+        slot = (slot + 1) & mask
+    return slot
+
+
+@njit(cache=True, nogil=True)
+def _fill(
+    digests: np.ndarray,
+    codes: np.ndarray,
+    keys: np.ndarray,
+    first: np.ndarray,
+    slots: np.ndarray,
+    row: int,
+    found: int,
+) -> tuple[int, int]:
+    """Give codes from `row` on, until the rows end or the slots are half full."""
+    for code in range(found):
+        slots[_probe(slots, keys, keys[code])] = code
+    while row < len(digests) and 2 * found < len(slots):
+        digest = digests[row]
+        if digest == EMPTY:
+            codes[row] = -1
+        else:
+            slot = _probe(slots, keys, digest)
+            if slots[slot] < 0:
+                slots[slot], keys[found], first[found] = found, digest, row
+                found += 1
+            codes[row] = slots[slot]
+        row += 1
+    return row, found
+
+
+@njit(cache=True, nogil=True)
+def _find(slots: np.ndarray, keys: np.ndarray, digests: np.ndarray) -> np.ndarray:
+    codes = np.empty(len(digests), np.int32)
+    for row in range(len(digests)):
+        codes[row] = slots[_probe(slots, keys, digests[row])]
+    return codes
+
+
+@dataclass(frozen=True, eq=False)
+class Codes:
+    """Dense codes for one column of digests. They mean nothing outside it."""
+
+    rows: np.ndarray  # Each row's code; -1 where empty.
+    keys: np.ndarray  # Each code's digest.
+    first: np.ndarray  # The first row that has each code.
+    slots: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def find(self, digests: np.ndarray) -> np.ndarray:
+        """The codes of other digests; -1 for those not here."""
+        return _find(self.slots, self.keys, digests)
+
+
+def encode(digests: np.ndarray) -> Codes:
+    size = len(digests)
+    codes, first = np.empty(size, np.int32), np.empty(size, np.int32)
+    keys = np.empty(size, np.uint64)
+    row = found = 0
+    room = min(4 * size + 4, 2**17)  # Starting small keeps few-valued keys in the CPU's cache.
+    while True:
+        slots = np.full(1 << (room - 1).bit_length(), -1, np.int32)
+        row, found = _fill(digests, codes, keys, first, slots, row, found)
+        if row == size:
+            return Codes(codes, keys[:found].copy(), first[:found].copy(), slots)
+        room = min(len(slots) * 8, 2 * size + 2)
+
+
+def find_sorted(keys: np.ndarray, digests: np.ndarray) -> np.ndarray:
+    """Places of digests among sorted keys, or -1. Stored tables are read so, with no set-up."""
+    if not len(keys):
+        return np.full(len(digests), -1)
+    places = np.minimum(np.searchsorted(keys, digests), len(keys) - 1)
+    return np.where(keys[places] == digests, places, -1)
+
+
+def pick(values: np.ndarray, places: np.ndarray, absent: float | np.generic) -> np.ndarray:
+    """`values[places]`, with `absent` where the place is -1."""
+    if not len(values):
+        return np.full((len(places), *values.shape[1:]), absent, values.dtype)
+    picked = values.take(places, axis=0)
+    picked[places < 0] = absent
+    return picked

@@ -1,0 +1,246 @@
+"""The loops of a sweep. Events and queries come sorted by key, then by time.
+
+A query sees the events `lo <= i < hi`. Both bounds only move forward, so each loop is one pass.
+"""
+
+import numpy as np
+from numba import njit
+
+# A summary of some numbers: how many, their sum, their squared deviations, the least, the most.
+Summary = tuple[float, float, float, float, float]
+KNOWN, SUM, SQUARES, LEAST, MOST = range(5)
+NOTHING: Summary = (0.0, 0.0, 0.0, np.inf, -np.inf)
+
+
+@njit(cache=True, nogil=True)
+def group_in_order(
+    codes: np.ndarray, order: np.ndarray, times: np.ndarray, keys: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sort rows by code, keeping `order` within each. Rows coded -1 are left out.
+
+    `times` is already in `order`. Returns the rows, their times, and where each key starts.
+    """
+    starts = np.zeros(keys + 2, np.int64)
+    ordered = np.empty(len(order), np.int32)
+    for i in range(len(order)):
+        ordered[i] = codes[order[i]]
+    for code in codes:
+        if code >= 0:
+            starts[code + 2] += 1
+    for code in range(keys):
+        starts[code + 2] += starts[code + 1]
+    rows, grouped = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.int64)
+    for i in range(len(order)):
+        code = ordered[i]
+        if code >= 0:
+            at = starts[code + 1]
+            rows[at], grouped[at] = order[i], times[i]
+            starts[code + 1] = at + 1
+    return rows, grouped, starts[:-1]
+
+
+@njit(cache=True, nogil=True)
+def locate(
+    starts: np.ndarray, times: np.ndarray, asked_starts: np.ndarray, asked: np.ndarray, back: int
+) -> np.ndarray:
+    """For each query, its key's first event that is not before `back` ago."""
+    places = np.empty(len(asked), np.int32)
+    for key in range(len(starts) - 1):
+        at, end = starts[key], starts[key + 1]
+        for query in range(asked_starts[key], asked_starts[key + 1]):
+            edge = asked[query] - back
+            if edge <= asked[query]:  # Otherwise it wrapped round, and every event is inside.
+                while at < end and times[at] < edge:
+                    at += 1
+            places[query] = at
+    return places
+
+
+@njit(cache=True, nogil=True)
+def order_ties(starts: np.ndarray, times: np.ndarray, values: np.ndarray) -> None:
+    """Sort the values of tied events, so that no result depends on the order of arrival."""
+    for key in range(len(starts) - 1):
+        at, end = starts[key], starts[key + 1]
+        while at < end:
+            stop = at + 1
+            while stop < end and times[stop] == times[at]:
+                stop += 1
+            gap = 1
+            while gap < (stop - at) // 3:
+                gap = 3 * gap + 1
+            while gap > 0:  # Shell sort: no set-up for the usual two or three, and NaN goes first.
+                for i in range(at + gap, stop):
+                    value, j = values[i], i
+                    while j - gap >= at:
+                        other = values[j - gap]
+                        if not (value < other or (value != value and other == other)):
+                            break
+                        values[j] = other
+                        j -= gap
+                    values[j] = value
+                gap //= 3
+            at = stop
+
+
+@njit(cache=True, nogil=True)
+def count_distinct(codes: np.ndarray, size: int, lo: np.ndarray, hi: np.ndarray) -> np.ndarray:
+    inside = np.zeros(size, np.int32)
+    counts = np.empty(len(lo), np.int32)
+    tail = head = distinct = 0
+    for query in range(len(lo)):
+        for i in range(tail, min(lo[query], head)):
+            if codes[i] >= 0:
+                inside[codes[i]] -= 1
+                distinct -= inside[codes[i]] == 0
+        tail = lo[query]
+        for i in range(max(head, tail), hi[query]):
+            if codes[i] >= 0:
+                distinct += inside[codes[i]] == 0
+                inside[codes[i]] += 1
+        head = hi[query]
+        counts[query] = distinct
+    return counts
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _merge(a: Summary, b: Summary) -> Summary:
+    if b[0] == 0:
+        return a
+    if a[0] == 0:
+        return b
+    known, apart = a[0] + b[0], b[1] / b[0] - a[1] / a[0]
+    squares = a[2] + b[2] + apart * apart * a[0] * b[0] / known
+    return known, a[1] + b[1], squares, min(a[3], b[3]), max(a[4], b[4])
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _add(summary: Summary, value: float) -> Summary:
+    return summary if np.isnan(value) else _merge(summary, (1.0, value, 0.0, value, value))
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _get(table: np.ndarray, row: int) -> Summary:
+    return table[row, 0], table[row, 1], table[row, 2], table[row, 3], table[row, 4]
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _put(table: np.ndarray, row: int, summary: Summary) -> None:
+    table[row, 0], table[row, 1], table[row, 2], table[row, 3], table[row, 4] = summary
+
+
+@njit(cache=True, nogil=True)
+def summarise_past(
+    values: np.ndarray,
+    starts: np.ndarray,
+    asked_starts: np.ndarray,
+    hi: np.ndarray,
+    carried: np.ndarray,
+) -> np.ndarray:
+    summaries = np.empty((len(hi), 5))
+    for key in range(len(starts) - 1):
+        summary, at = _get(carried, key), starts[key]
+        for query in range(asked_starts[key], asked_starts[key + 1]):
+            while at < hi[query]:
+                summary = _add(summary, values[at])
+                at += 1
+            _put(summaries, query, summary)
+    return summaries
+
+
+@njit(cache=True, nogil=True)
+def summarise_window(
+    values: np.ndarray, lo: np.ndarray, mid: np.ndarray, hi: np.ndarray
+) -> np.ndarray:
+    """Summaries that never subtract, so an event that has left the window leaves no trace.
+
+    The clock is cut into blocks as long as the window, and `mid` is the cut inside each window.
+    Events before it are folded backwards, once per block, and events after it forwards.
+    """
+    summaries = np.empty((len(hi), 5))
+    longest = 0
+    for query in range(len(hi)):
+        longest = max(longest, mid[query] - lo[query])
+    behind = np.empty((longest + 1, 5))
+    _put(behind, 0, NOTHING)
+    cut, at, ahead = -1, 0, NOTHING
+    for query in range(len(hi)):
+        if mid[query] != cut:
+            cut, at, ahead = mid[query], mid[query], NOTHING
+            for back in range(1, cut - lo[query] + 1):
+                _put(behind, back, _add(_get(behind, back - 1), values[cut - back]))
+        while at < hi[query]:
+            ahead = _add(ahead, values[at])
+            at += 1
+        _put(summaries, query, _merge(_get(behind, cut - lo[query]), ahead))
+    return summaries
+
+
+@njit(cache=True, nogil=True)
+def decay(
+    values: np.ndarray,
+    times: np.ndarray,
+    starts: np.ndarray,
+    asked_starts: np.ndarray,
+    hi: np.ndarray,
+    carried: np.ndarray,
+    carried_time: np.ndarray,
+    half_life: int,
+) -> np.ndarray:
+    """The decayed sum as it stood at the last event that each query sees."""
+    sums = np.empty(len(hi))
+    for key in range(len(starts) - 1):
+        total, then, at = carried[key], carried_time[key], starts[key]
+        for query in range(asked_starts[key], asked_starts[key + 1]):
+            while at < hi[query]:
+                if total != 0 and times[at] > then:
+                    total *= np.exp2((then - times[at]) / half_life)
+                if not np.isnan(values[at]):
+                    total += values[at]
+                then = max(then, times[at])
+                at += 1
+            sums[query] = total
+    return sums
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _on_grid(value: float, bound: float) -> float:
+    """Round to a grid on which sums below `bound` are exact, and so the same in any order."""
+    return (value + bound) - bound
+
+
+@njit(cache=True, nogil=True)
+def summarise_keys(codes: np.ndarray, values: np.ndarray, keys: int) -> np.ndarray:
+    """One summary per key, with the same bits whatever the order of the rows."""
+    summaries = np.empty((keys, 5))
+    for key in range(keys):
+        _put(summaries, key, NOTHING)
+    for row in range(len(codes)):
+        key, value = codes[row], values[row]
+        if key >= 0 and not np.isnan(value):
+            summaries[key, KNOWN] += 1
+            summaries[key, LEAST] = min(summaries[key, LEAST], value)
+            summaries[key, MOST] = max(summaries[key, MOST], value)
+    bounds = np.zeros((keys, 2))
+    for key in range(keys):
+        known, _, _, least, most = _get(summaries, key)
+        if known > 1:
+            for i, size in enumerate((max(-least, most), (most - least) ** 2)):
+                if size > 0:
+                    bounds[key, i] = 3 * np.exp2(np.ceil(np.log2(size * known)))
+    for row in range(len(codes)):
+        key, value = codes[row], values[row]
+        if key >= 0 and not np.isnan(value):
+            summaries[key, SUM] += _on_grid(value, bounds[key, 0])
+    for row in range(len(codes)):
+        key, value = codes[row], values[row]
+        if key >= 0 and not np.isnan(value) and bounds[key, 1] > 0:
+            apart = value - summaries[key, SUM] / summaries[key, KNOWN]
+            summaries[key, SQUARES] += _on_grid(apart * apart, bounds[key, 1])
+    return summaries
+
+
+@njit(cache=True, nogil=True)
+def scatter(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> np.ndarray:
+    for i in range(len(rows)):
+        out[rows[i]] = values[i]
+    return out
