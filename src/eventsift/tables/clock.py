@@ -171,7 +171,8 @@ def _read_numbers(
         clock = Clock(tick, dated=is_epoch(tick) and least * tick >= _YEAR_1990)
     elif clock is None:
         tick = next(filter(is_epoch, _TICKS), None)
-        if tick and 2 * (numbers >= _YEAR_1990 // tick).sum() >= (numbers != 0).sum() * 1.9:
+        # A counter that starts near 0 and happens to end among the epochs is still a counter.
+        if tick and (numbers >= _YEAR_1990 // tick).sum() >= 0.95 * int((numbers != 0).sum()):
             clock = Clock(tick)
         else:
             tick = next((tick for tick in _TICKS if largest * tick * _HEAD_ROOM < LONGEST), 1)
@@ -195,4 +196,5 @@ def _read_numbers(
         )
     if numbers.dtype.is_integer():
         return clock, numbers.cast(pl.Int64) * tick
-    return clock, (numbers.to_physical() * tick // SECOND).cast(pl.Int64)
+    billionths = pl.lit(numbers.to_physical())
+    return clock, pl.select(billionths * tick // SECOND).to_series().cast(pl.Int64)

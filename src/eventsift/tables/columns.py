@@ -1,6 +1,6 @@
 """A column's role, and reading a column in its role."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import polars as pl
@@ -51,4 +51,4 @@ class Column:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(**data | {"clock": data["clock"] and Clock(**data["clock"])})
+        return replace(cls(**data), clock=data["clock"] and Clock(**data["clock"]))

@@ -1,15 +1,13 @@
 """CSV and its relatives, read as text.
 
-DuckDB finds the separator. Arrow reads the rows: unlike Polars it notices a row that is too
-short, and unlike DuckDB it accepts mixed line ends and lines of spaces.
+Arrow reads the rows: unlike Polars it notices a row that is too short, and unlike DuckDB it
+accepts mixed line ends and lines of spaces.
 """
 
 import csv
 import io
-import tempfile
 from collections.abc import Callable
-from itertools import islice
-from pathlib import Path
+from itertools import islice, pairwise
 from typing import IO, Any
 
 import polars as pl
@@ -19,13 +17,14 @@ from eventsift.tables.headers import HEAD_ROWS, filled, find_header, name_column
 
 Opener = Callable[[], IO[bytes]]
 
+_MOST_TITLES = 10
 _BLOCK_BYTES = 16 << 20  # Also the longest row that Arrow is sure to read.
 
 
 def read_delimited(opener: Opener, name: str, encoding: str) -> pl.DataFrame:
     with io.TextIOWrapper(opener(), encoding) as text:
         head = "".join(islice(text, HEAD_ROWS)).removeprefix("\ufeff")
-    separator = _sniff_separator(head)
+    separator = _find_separator(head)
     reader = csv.reader(io.StringIO(head), delimiter=separator)
     numbered = [(record, reader.line_num) for record in reader]
     records = [record for record, _ in numbered]
@@ -55,20 +54,22 @@ def read_delimited(opener: Opener, name: str, encoding: str) -> pl.DataFrame:
     return name_columns(frame, header, name)
 
 
-def _sniff_separator(head: str) -> str:
-    import duckdb
+def _find_separator(head: str) -> str:
+    """The separator that most often gives neighbouring lines the same number of cells.
 
-    query = """SELECT Delimiter FROM sniff_csv(?, all_varchar = true, null_padding = true,
-               ignore_errors = true, quote = '"', escape = '"')"""
-    if not head.strip():
-        return ","
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
-        sample = Path(folder, "head.csv")
-        sample.write_text(head, encoding="utf-8")
-        try:
-            return database.execute(query, [str(sample)]).fetchall()[0][0]
-        except duckdb.Error as error:
-            raise csv.Error("no comma, semicolon, tab or bar splits it into columns") from error
+    DuckDB's sniffer prefers whichever gives the most cells. Where decimal commas outnumber the
+    semicolons, it splits at the commas and skips the header.
+    """
+
+    def agreement(separator: str) -> tuple[int, int]:
+        widths = [len(row) for row in csv.reader(io.StringIO(head), delimiter=separator) if row]
+        pairs = sum(above == below > 1 for above, below in pairwise(widths))
+        # In a file of one column, a stray bar or semicolon is part of a value.
+        is_stray = not widths or (widths[0] == 1 and 2 * pairs < widths.count(1) - _MOST_TITLES)
+        return (0, 0) if is_stray else (pairs, widths[0] - 1)
+
+    best = max("\t;|,", key=agreement)
+    return best if any(agreement(best)) else ","
 
 
 def _schema(width: int) -> dict[str, type[pl.String]]:

@@ -3,7 +3,6 @@
 import bz2
 import csv
 import gzip
-import io
 import lzma
 import zipfile
 import zlib
@@ -15,6 +14,7 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.tables.delimited import read_delimited
 from eventsift.tables.headers import HEAD_ROWS, find_header, name_columns
+from eventsift.tables.json_lines import read_json_lines
 from eventsift.tables.raw import find_column, listing
 
 PARQUET = (".parquet", ".pq")
@@ -52,7 +52,7 @@ def read_file(path: Path, encoding: str, columns: list[str] | None) -> pl.DataFr
         if suffix in _SHEETS:
             return _read_sheet(path)
         if suffix in _JSON_LINES:
-            return _read_json_lines(path, encoding)
+            return read_json_lines(_open(path), name, encoding)
         return read_delimited(lambda: _open(path), name, encoding)
     except InputError:
         raise
@@ -135,12 +135,3 @@ def _read_sheet(path: Path) -> pl.DataFrame:
         raise _unreadable(path, error) from error
     position = find_header(cells.head(HEAD_ROWS).rows(), str(path))
     return name_columns(cells.slice(position + 1), cells.row(position), str(path))
-
-
-def _read_json_lines(path: Path, encoding: str) -> pl.DataFrame:
-    with io.TextIOWrapper(_open(path), encoding) as text:
-        lines = text.read().removeprefix("\ufeff").encode()
-    found = pl.scan_ndjson(lines, infer_schema_length=None).collect_schema()
-    # Asking for text keeps long ids out of floats, where other lines hold fractions.
-    schema = {name: kind if kind.is_nested() else pl.String() for name, kind in found.items()}
-    return pl.read_ndjson(lines, schema=schema)

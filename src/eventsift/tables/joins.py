@@ -1,7 +1,7 @@
 """One side table: how it is read, and how its columns reach the rows or the log."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import polars as pl
@@ -10,6 +10,7 @@ from eventsift.errors import InputError
 from eventsift.progress import warn
 from eventsift.tables.clock import Clock, require_times
 from eventsift.tables.columns import TIME, WEIGHT, Column
+from eventsift.tables.durations import LONGEST
 from eventsift.tables.raw import RawTable
 from eventsift.tables.values import as_number, as_text
 
@@ -54,9 +55,11 @@ class Join:
         table = pl.DataFrame(typed).drop_nulls(KEY)
         if not table[KEY].is_duplicated().any():
             return table
+        if self.at:  # Sorting by every column settles ties in time, whatever the file's order.
+            return table.sort(pl.all()).unique([KEY, TIME], keep="last", maintain_order=True)
         table = table.unique(maintain_order=True)
         repeated = table[KEY].filter(table[KEY].is_duplicated())
-        if len(repeated) and not (self.many or self.at):
+        if len(repeated) and not self.many:
             raise InputError(
                 f"{raw.name}: column {self.right!r} holds {repeated[0]!r} in rows that differ, "
                 f"but the side table {self.name!r} has one row per key. Keep one of them."
@@ -71,9 +74,8 @@ class Join:
         if not self.at:
             found = keys.join(side, on=KEY, how="left", maintain_order="left")
         else:
-            # Sorting by every column settles ties in time, whatever the order of the file.
-            side = side.sort(TIME, *(name for name in side.columns if name != TIME))
-            moments = frame[time] if time else pl.lit(2**63 - 1, pl.Int64)
+            side = side.sort(TIME)
+            moments = frame[time] if time else pl.lit(LONGEST, pl.Int64)
             found = (
                 keys.with_columns(moments.alias(TIME))
                 .with_row_index("@row")
@@ -98,7 +100,7 @@ class Join:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         columns = {source: Column.from_json(column) for source, column in data["columns"].items()}
-        return cls(**data | {"columns": columns})
+        return replace(cls(**data), columns=columns)
 
 
 def count_matches(keys: pl.Series, side: pl.DataFrame) -> tuple[int, int]:

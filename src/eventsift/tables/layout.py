@@ -130,7 +130,7 @@ class Layout:
             return {column["name"]: Column.from_json(column) for column in stored}
 
         try:
-            rebuilt = {
+            rebuilt: dict[str, Any] = {
                 "rows": columns(data["rows"]),
                 "events": columns(data["events"]),
                 "inputs": {key: columns(own.values()) for key, own in data["inputs"].items()},
@@ -147,7 +147,7 @@ class Layout:
                 "Copy or fit the model again."
             ) from error
 
-    def _raw(self, source: Source, name: str) -> RawTable:
+    def _raw(self, source: Source | RawTable, name: str) -> RawTable:
         if isinstance(source, RawTable):
             return source
         return read_table(source, name=name, encoding=self.encoding)

@@ -62,6 +62,7 @@ class JoinRequest:
 
 
 def parse_join(join: str | tuple[Source, str], position: int) -> JoinRequest:
+    source: Source
     if isinstance(join, str):
         file, _, key = join.rpartition(":")
         if not file or not key or key.startswith(("/", "\\")):

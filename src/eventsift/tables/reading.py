@@ -12,6 +12,7 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.tables.formats import is_table, read_file
 from eventsift.tables.headers import check_distinct, check_width, is_saved_index
+from eventsift.tables.json_lines import DEEPEST_NESTING
 from eventsift.tables.raw import RawTable, find_column
 from eventsift.tables.values import as_text
 
@@ -19,7 +20,6 @@ from eventsift.tables.values import as_text
 Source: TypeAlias = str | os.PathLike[str] | pl.DataFrame | pl.LazyFrame | Any
 
 LONGEST_CELL = 131_072
-DEEPEST_NESTING = 16
 
 
 def read_table(
@@ -119,7 +119,8 @@ def _flatten(column: pl.Series, name: str, depth: int) -> Iterator[pl.Series]:
     elif isinstance(kind, pl.List | pl.Array) and not kind.inner.is_nested():
         yield column.cast(pl.List(pl.String)).list.join(" ")
     elif kind.is_nested() or kind == pl.Object:
-        yield pl.Series(column.name, [v if v is None else str(v) for v in column.to_list()], str)
+        cells = [None if cell is None else str(cell) for cell in column.to_list()]
+        yield pl.Series(column.name, cells, pl.String)
     elif kind == pl.Binary:
         yield column.bin.encode("hex")
     elif kind == pl.Duration:

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from eventsift.progress import warn
 from eventsift.tables.clock import Clock, learn_clock
 from eventsift.tables.columns import Column, Role
 from eventsift.tables.dates import read_dates
@@ -19,18 +20,20 @@ def infer_column(raw: RawTable, source: str, name: str, time_format: str | None)
     series = raw.frame[source]
     if series.dtype.is_temporal():
         return Column(name, "time", clock=Clock(format=time_format))
-    if series.dtype.is_integer() or series.dtype.is_float():
-        return _numeric_column(name, series.cast(pl.Float64))
+    is_numeric = series.dtype.is_integer() or series.dtype.is_float()
+    if is_numeric and (column := _numeric_column(name, series.cast(pl.Float64))):
+        return column
 
-    text = as_text(series).drop_nulls()
-    distinct = text.unique()
+    tally = series.alias("value").value_counts()
+    text = as_text(tally["value"])
+    distinct = text.drop_nulls().unique()
     sample = without_missing(_sample(distinct)).drop_nulls()
     if _nearly_all(respell_numbers(sample)[0].cast(pl.Float64, strict=False).is_not_null()):
         if column := _spelled_numbers(raw, source, name, distinct):
             return column
     elif _are_dates(sample, time_format):
         return Column(name, "time", clock=learn_clock(raw, source, format=time_format)[0])
-    role = _code_role(len(distinct), len(text))
+    role = _code_role(len(distinct), int(tally["count"].filter(text.is_not_null()).sum()))
     if role == "id" and 2 * sample.str.contains(r"\s").sum() >= len(sample):
         role = "text"
     return Column(name, role)
@@ -57,6 +60,12 @@ def _spelled_numbers(raw: RawTable, source: str, name: str, distinct: pl.Series)
     """The role of text that is mostly numbers, or None if they are codes."""
     if distinct.str.contains(r"^0\d+$|^\+\d{7,}$|^\d{1,3}(\.\d{1,3}){3}$").any():
         return None  # Padded codes, phone numbers or IP addresses.
+    dotted = distinct.str.contains(r"^[1-9]\d{0,2}\.\d{3}$")
+    if dotted.any() and (dotted | distinct.str.contains(r"^\d{1,3}$")).all() and not dotted.all():
+        warn(
+            f"{raw.name}: in column {source!r}, {distinct.filter(dotted).min()!r} is read with a "
+            "decimal point. If the point marks thousands, save the numbers without it."
+        )
     text = raw.frame[source].cast(pl.String)
     numbers = text.cast(pl.Float64, strict=False)
     if numbers.count() < text.count():
@@ -64,21 +73,21 @@ def _spelled_numbers(raw: RawTable, source: str, name: str, distinct: pl.Series)
         numbers = text.cast(pl.Float64, strict=False)
     column = _numeric_column(name, numbers)
     # Text among amounts is an error, which reading reports. Among codes it is one more code.
-    return column if column.role == "number" or numbers.count() == text.count() else None
+    return None if column and column.numeric and numbers.count() < text.count() else column
 
 
-def _numeric_column(name: str, numbers: pl.Series) -> Column:
+def _numeric_column(name: str, numbers: pl.Series) -> Column | None:
+    """The role of a column of numbers, or None if it is empty or they can only be codes."""
     numbers = numbers.filter(numbers.is_finite())
     if (numbers != numbers.floor()).any():
         return Column(name, "number")
     tally = numbers.alias("value").value_counts().sort("value")
     values, counts = tally["value"].to_numpy(), tally["count"].to_numpy().astype(np.int64)
-    role = _code_role(len(values), len(numbers))
     if len(values) == 0 or np.abs(values).max() >= _EXACT_IN_FLOAT:
-        return Column(name, role)
+        return None
     if set(values[:3]) <= {0, 1} or _are_amounts(values, counts):
         return Column(name, "number")
-    return Column(name, role, numeric=True)
+    return Column(name, _code_role(len(values), len(numbers)), numeric=True)
 
 
 def _are_amounts(values: np.ndarray, counts: np.ndarray) -> bool:

@@ -47,7 +47,7 @@ class Sides:
             fresh = join.read(raw, layout.clock, only=held.columns)
             same = [KEY, TIME] if join.at else [KEY]
             kept = held.join(fresh, on=same, how="anti", maintain_order="left")
-            tables[join.name] = pl.concat([kept, fresh])
+            tables[join.name] = pl.concat([kept, fresh], how="diagonal")
         return Sides(layout, tables)
 
     def save(self, folder: str | os.PathLike[str], keep: Collection[str]) -> None:

@@ -5,6 +5,7 @@ import polars as pl
 from eventsift.tables.raw import RawTable
 
 _MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "nil", "\\n", "<na>", "nat", "-", "?"]
+_CURRENCY = r"\s?\p{Sc}\s?"
 _SPACES = " '\u2019\u00a0\u202f"
 _GROUPED = r"[1-9]\d{{0,2}}([{marks}]\d{{3}})+"
 _POINT_STYLE = rf"^[+-]?{_GROUPED.format(marks=',' + _SPACES)}(\.\d*)?$"
@@ -75,12 +76,12 @@ def number_text(raw: RawTable, column: str) -> pl.Series:
 
 
 def respell_numbers(series: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """Remove thousands marks and decimal commas, in the one style that reads the most cells.
+    """Remove currency signs, thousands marks and decimal commas, in the style that fits best.
 
     Also returns where the two styles disagree, if nothing in the column decides between them.
     """
     text = without_missing(series.cast(pl.String).str.strip_chars().replace("", None))
-    text = text.str.replace("\u2212", "-", literal=True)
+    text = text.str.replace("\u2212", "-", literal=True).str.replace(_CURRENCY, "")
     settled = pl.repeat(False, len(text), eager=True)
     plain = text.cast(pl.Float64, strict=False).is_not_null()
     if plain.sum() == text.count():
