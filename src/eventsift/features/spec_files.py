@@ -19,7 +19,9 @@ def from_json(held: Any, duration: Callable[[Any], int] = parse_duration, depth:
     if isinstance(held, str | Spec):
         return held
     if not isinstance(held, dict) or depth > MOST_NESTING:
-        raise InputError(f"{str(held)[:80]} is not a column or a spec nested under {MOST_NESTING} deep.")
+        raise InputError(
+            f"{str(held)[:80]} is not a column or a spec nested under {MOST_NESTING} deep."
+        )
     if unknown := sorted(set(held) - set(FIELDS)):
         raise InputError(f"a spec has no field {unknown[0]!r}. It may have: {', '.join(FIELDS)}.")
     if held.get("kind") not in list(KINDS):

@@ -64,7 +64,11 @@ class Plan:
         if not splits:
             raise InputError(self._too_few(cases))
         chosen_by_user = self.folds or self.repeats
-        return splits[:1] if cases.evidence(splits[0].valid) >= ENOUGH and not chosen_by_user else splits
+        return (
+            splits[:1]
+            if cases.evidence(splits[0].valid) >= ENOUGH and not chosen_by_user
+            else splits
+        )
 
     def inner(self, cases: Cases) -> list[Split]:
         """The splits on which choices are made. There may be none if labels are very few."""
@@ -129,7 +133,9 @@ class Plan:
             splits.append(self._split(cases, train, valid, later))
         return splits
 
-    def _split(self, cases: Cases, train: np.ndarray, valid: np.ndarray, later: np.ndarray) -> Split:
+    def _split(
+        self, cases: Cases, train: np.ndarray, valid: np.ndarray, later: np.ndarray
+    ) -> Split:
         later, new = later[valid], np.zeros(valid.sum(), bool)
         if cases.entities is not None:
             new = encode(cases.entities[train]).find(cases.entities[valid]) < 0
@@ -172,7 +178,9 @@ def _matching(member: np.ndarray, wanted: float | None) -> np.ndarray:
     return np.where(member, wanted / have, (1 - wanted) / (1 - have))
 
 
-def block_edges(times: np.ndarray, test_times: np.ndarray | None, folds: int | None) -> tuple[int, ...]:
+def block_edges(
+    times: np.ndarray, test_times: np.ndarray | None, folds: int | None
+) -> tuple[int, ...]:
     """Cut the training period into blocks with equal numbers of rows, as long as the test's."""
     blocks, start, end = FOLDS, int(times.min()), int(times.max())
     if test_times is not None and len(test_times) and int(test_times.max()) > end:

@@ -151,7 +151,9 @@ class Engine:
             return self._set_column(self.sets[name], frame)
         if name not in frame.table.columns:
             where = "log" if frame is self.events else "rows"
-            raise InputError(f"A feature reads column {name!r} in the {where}, where there is none.")
+            raise InputError(
+                f"A feature reads column {name!r} in the {where}, where there is none."
+            )
         column = frame.table[name]
         if column.dtype == pl.Int64:  # A time. Whole seconds must come out whole.
             column = column // SECOND + (column % SECOND) / SECOND

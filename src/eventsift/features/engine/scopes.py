@@ -197,7 +197,9 @@ class OtherFolds(Scope):
             return kernels.summarise_keys(codes.rows, values, len(codes))[:, :2].copy()
 
         cached = (name, self.key, self.spec.of)
-        return pick(engine.once(self.source, cached, self.spec.inputs, compute), codes.find(asked), 0)
+        return pick(
+            engine.once(self.source, cached, self.spec.inputs, compute), codes.find(asked), 0
+        )
 
     def summary(self) -> np.ndarray:
         if self.spec.kind not in ("sum", "mean") or self.spec.over:

@@ -26,7 +26,9 @@ def propose(ground: Ground, focus: Focus) -> Iterator[Node]:
             streams.append(_sequences(ground, log, keys))
         if ground.whole_log:
             worded = [make("words", n) for n in _worded(log) if n != ground.layout.entity]
-            steps = [_step(ground, key) for key in keys if log.frame.timed and log.distinct(key) < 300]
+            steps = [
+                _step(ground, key) for key in keys if log.frame.timed and log.distinct(key) < 300
+            ]
             sources = [*worded, *keys, *log.named("set"), *steps[:2]]
             bags += [ground.profile("bag", source) for source in sources]
     yield from (make("linear_score", bag) for bag in bags)
@@ -62,7 +64,9 @@ def _shares(ground: Ground, log: Survey, keys: list[Node]) -> Iterator[Node]:
                 yield ground.profile("mean", flag)
 
     def words_of(name: str) -> Iterator[Node]:
-        return (ground.profile("mean", make("has_word", name, arg=w)) for w in _top_words(log, name))
+        return (
+            ground.profile("mean", make("has_word", name, arg=w)) for w in _top_words(log, name)
+        )
 
     worded = [name for name in _worded(log) if name != ground.layout.entity]
     return in_turns(*map(of, keys), *map(words_of, worded))

@@ -46,7 +46,9 @@ def _crowding(ground: Ground, key: Node) -> Iterator[Node]:
     yield ground.profile("mean", make("log", crowd), per=per)
     yield ground.profile("mean", make("at_most", crowd, arg=1), per=per)
     yield ground.profile("mean", make("log", make("count", by=(key,), whole=whole)))
-    yield from (ground.profile(kind, make("log", crowd), per=per) for kind in ("most", "least", "spread"))
+    yield from (
+        ground.profile(kind, make("log", crowd), per=per) for kind in ("most", "least", "spread")
+    )
 
 
 def _degrees(ground: Ground) -> Iterator[Node]:

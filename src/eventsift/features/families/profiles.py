@@ -94,7 +94,9 @@ def _rhythm(ground: Ground, log: Survey, keys: list[Node]) -> Iterator[Node]:
         yield profile("mean", make("log", one))
         yield profile("irregularity", one)
         if ground.whole_log:
-            yield from (profile("quantile", one, arg=q) for q in (0.5, 0.1, 0.9)[: 3 if one is gap else 1])
+            yield from (
+                profile("quantile", one, arg=q) for q in (0.5, 0.1, 0.9)[: 3 if one is gap else 1]
+            )
         yield profile("spread", make("log", one))
         yield profile("least", one)
     for date in log.named("time"):
@@ -115,6 +117,8 @@ def _within(ground: Ground, keys: list[Node]) -> Iterator[Node]:
         yield profile("mean", variety, per=(sub,))
         yield profile("most", variety, per=(sub,))
         per_event = make("ratio", variety, events)
-        yield profile("mean", make("where", per_event, make("above", events, arg=BUSY - 1)), per=(sub,))
+        yield profile(
+            "mean", make("where", per_event, make("above", events, arg=BUSY - 1)), per=(sub,)
+        )
         yield profile("mean", make("entropy", key, by=inside, whole=True), per=(sub,))
         yield profile("most", make("count", by=(*inside, key), whole=True))

@@ -162,7 +162,9 @@ def value_rates(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.nd
     cohorts = Cohorts.of(engine, spec)
     sight, bags = cohorts.sight(), engine.bags(spec.of[0], frame).in_use()
     hits, trials = table["totals"] @ sight.T
-    priors = rounded_prior(np.divide(hits, trials, out=np.full(len(hits), np.nan), where=trials > 0))
+    priors = rounded_prior(
+        np.divide(hits, trials, out=np.full(len(hits), np.nan), where=trials > 0)
+    )
     held = bags.matrix
     places = find_sorted(table["tokens"], bags.tokens[held.indices])
     layout = bags.owners.astype(np.int64), held.indptr.astype(np.int64), places, np.log1p(held.data)

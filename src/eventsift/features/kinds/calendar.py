@@ -12,7 +12,9 @@ DAY = 86_400
 
 
 def _local(spec: Spec, seconds: np.ndarray, part: Callable[[pl.Series], pl.Series]) -> np.ndarray:
-    milliseconds = pl.Series(np.floor(seconds * 1000), nan_to_null=True).cast(pl.Int64, strict=False)
+    milliseconds = pl.Series(np.floor(seconds * 1000), nan_to_null=True).cast(
+        pl.Int64, strict=False
+    )
     moments = milliseconds.cast(pl.Datetime("ms", "UTC"))
     if spec.arg:
         moments = moments.dt.convert_time_zone(str(spec.arg))

@@ -34,7 +34,9 @@ def _trials(spec: Spec) -> Spec:
 def label_rate(spec: Spec) -> Spec:
     overall = {"by": (), "on": (), "over": None}
     prior = make(
-        "ratio", _labels(spec, "sum", LABEL, **overall), _labels(spec, "sum", _trials(spec), **overall)
+        "ratio",
+        _labels(spec, "sum", LABEL, **overall),
+        _labels(spec, "sum", _trials(spec), **overall),
     )
     hits, trials = _labels(spec, "sum", LABEL), _labels(spec, "sum", _trials(spec))
     return make("smoothed", hits, trials, prior, arg=SMOOTHING if spec.arg is None else spec.arg)

@@ -50,7 +50,11 @@ def _first_sightings(spec: Spec) -> Spec | None:
 
 
 @kind(
-    "aggregate", "distinct values of {0} {by} {when}", "key", gives="count", rewrite=_first_sightings
+    "aggregate",
+    "distinct values of {0} {by} {when}",
+    "key",
+    gives="count",
+    rewrite=_first_sightings,
 )
 def distinct(scope: Past | Whole) -> np.ndarray:
     return scope.to_rows(scope.distinct())
