@@ -20,6 +20,15 @@ _ENTRIES = {
     "lightgbm": _Entry("LightGBM"),
     "forest": _Entry("Forest"),
     "linear": _Entry("Linear"),
+    "svm": _Entry("SVM"),
+    "xgboost": _Entry("XGBoost", "xgboost"),
+    "catboost": _Entry("CatBoost", "catboost"),
+    "fm": _Entry("FM", "torch"),
+    "ffm": _Entry("FFM", "torch"),
+    "mlp": _Entry("MLP", "torch"),
+    "wide_deep": _Entry("WideDeep", "torch"),
+    "deepfm": _Entry("DeepFM", "torch"),
+    "gnn": _Entry("GNN", "torch"),
 }
 LEARNERS = tuple(_ENTRIES)
 

@@ -51,6 +51,15 @@ def patience(learner: str, learning_rate: Any) -> int:
     return int(np.clip(2 / rate, 20, 200))
 
 
+def check_objective(learner: str, objective: Any, allowed: tuple[str, ...]) -> None:
+    """Other objectives would not give the log odds or the order that callers rely on."""
+    if objective not in allowed:
+        raise InputError(
+            f"{learner} cannot use the objective {objective!r} for this task. "
+            f"Choose from: {', '.join(allowed)}."
+        )
+
+
 def tree_matrix(rows: Dataset, code_columns: tuple[int, ...]) -> np.ndarray:
     """The numbers, then the given code columns."""
     if code_columns:
@@ -75,4 +84,4 @@ def blaming_parameters(
         if not params or isinstance(error, InputError):
             raise
         reason = str(error).strip().split("\nStack trace")[0]
-        raise InputError(f"{learner} refused the parameters {params}: {reason}") from error
+        raise InputError(f"{learner} cannot run with {params}: {reason}") from error

@@ -19,16 +19,21 @@ class Crosses(NamedTuple):
     bounds: np.ndarray  # where each term starts in `keys`
 
     @classmethod
-    def fit(cls, train: Dataset, crossed_columns: int, min_count: int) -> Self:
-        """Every id, and the pairs among the most telling columns seen `min_count` times."""
+    def fit(cls, train: Dataset, crossed_columns: int, min_count: int, most: int) -> Self:
+        """Every id, and the pairs among the most telling columns seen `min_count` times.
+
+        Where that makes over `most` features, the rarest are left out.
+        """
         varied = [j for j, codes in enumerate(train.codes.T) if codes.min() < codes.max()]
         telling = sorted(varied, key=lambda column: -_evidence(train, column))[:crossed_columns]
         pairs = sorted(combinations(range(len(telling)), 2), key=sum)[: _MOST_CELLS // len(train)]
         terms = [(j, j) for j in varied] + [(telling[a], telling[b]) for a, b in pairs]
+        seen = [np.unique(_keys(train.codes, *term), return_counts=True) for term in terms]
+        all_counts = np.concatenate([np.zeros(most + 1), *(counts for _, counts in seen)])
+        floor = np.partition(all_counts, -most - 1)[-most - 1] + 1
         known = [np.zeros(0, np.int64)]
-        for first, second in terms:
-            keys, counts = np.unique(_keys(train.codes, first, second), return_counts=True)
-            known.append(keys if first == second else keys[counts >= min_count])
+        for (first, second), (keys, counts) in zip(terms, seen, strict=True):
+            known.append(keys[counts >= (floor if first == second else max(floor, min_count))])
         bounds = np.cumsum([len(keys) for keys in known])
         return cls(np.array(terms, np.int64).reshape(-1, 2), np.concatenate(known), bounds)
 

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from eventsift.errors import InputError
 from eventsift.learners import boosting
 from eventsift.learners.base import Dataset, Setup
+from eventsift.learners.hardware import openmp_threads
 from eventsift.learners.options import unknown_parameter
 from eventsift.learners.storage import load_state, save_state
 from eventsift.learners.targets import (
+    gain_of,
     informative,
     labels_of,
     sorted_into_groups,
@@ -109,7 +110,8 @@ class LightGBM:
         return lightgbm.Booster(model_str=self._text)
 
     def _ask_library(self, matrix: np.ndarray, **what: Any) -> np.ndarray:
-        return np.asarray(self._booster.predict(matrix, num_threads=self._setup.threads, **what))
+        threads = openmp_threads(self._setup)
+        return np.asarray(self._booster.predict(matrix, num_threads=threads, **what))
 
     def _choices(self) -> dict[str, Any]:
         on_gpu = {} if self._setup.device == "cpu" else {"device_type": self._setup.device}
@@ -136,15 +138,11 @@ class LightGBM:
             "deterministic": True,
             "force_col_wise": "force_row_wise" not in self._setup.params,
             "seed": self._setup.seed % 2**31,
-            "num_threads": self._setup.threads,
+            "num_threads": openmp_threads(self._setup),
             "verbosity": -1,
         } | self._choices()
         allowed = _POINTWISE if train.groups is None else _RANKERS + _POINTWISE
-        if params["objective"] not in allowed:
-            raise InputError(
-                f"lightgbm cannot use the objective {params['objective']!r} for this task. "
-                f"Choose from: {', '.join(allowed)}."
-            )
+        boosting.check_objective("lightgbm", params["objective"], allowed)
         if params["objective"] in _RANKERS:
             return {"metric": "ndcg", "eval_at": [10]} | params
         if not np.isin(targets_of(train), (0, 1)).all():
@@ -158,7 +156,7 @@ class LightGBM:
         ranks = params["objective"] in _RANKERS
         if ranks:
             grades = np.unique(np.concatenate([[0.0], *map(labels_of, parts)]))
-            params.setdefault("label_gain", (np.exp2(np.minimum(grades, 30)) - 1).tolist())
+            params.setdefault("label_gain", gain_of(grades).tolist())
         tables: list[lightgbm.Dataset] = []
         for rows in parts:
             if ranks:

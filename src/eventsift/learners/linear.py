@@ -22,6 +22,7 @@ from eventsift.learners.targets import base_rate, informative, log_odds
 _ID_PENALTIES = (3000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
 _NUMBER_PENALTIES = (3000.0, 300.0, 30.0, 3.0, 0.3)
 _USUAL_PENALTY = 10.0
+_MOST_FEATURES = 500_000
 _BIAS_PENALTY = 1e-3  # a softmax ignores the bias, which must still have a best value
 
 
@@ -40,7 +41,9 @@ class Linear:
     def fit(self, train: Dataset, valid: Dataset | None) -> None:
         options = read_options("linear", Options, self._setup.params)
         self._scaler = Scaler.fit(train.numbers)
-        self._crosses = Crosses.fit(train, options.crossed_columns, options.min_count)
+        self._crosses = Crosses.fit(
+            train, options.crossed_columns, options.min_count, _MOST_FEATURES
+        )
         # More threads would not speed up these products, and would change their last bits.
         with threadpool_limits(1, "blas"):
             self._fit_weights(train, informative(valid), options)
@@ -76,8 +79,7 @@ class Linear:
         return learner
 
     def _design(self, rows: Dataset) -> Design:
-        dense = np.column_stack([np.ones(len(rows), np.float32), self._scaler(rows.numbers)])
-        return Design(dense, self._crosses(rows.codes), self._crosses.width)
+        return Design(self._scaler(rows.numbers), self._crosses(rows.codes), self._crosses.width)
 
     def _fit_weights(self, train: Dataset, valid: Dataset | None, options: Options) -> None:
         design, loss = self._design(train), loss_for(train)

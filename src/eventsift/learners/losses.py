@@ -1,4 +1,4 @@
-"""Held-out losses, with the derivatives that Newton's method needs."""
+"""Losses, with the derivatives that Newton's method needs."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from eventsift.learners.base import Dataset
-from eventsift.learners.targets import group_numbers, labels_of, targets_of, weights_of
+from eventsift.learners.targets import gain_of, group_numbers, labels_of, targets_of, weights_of
 
 
 class Slopes(NamedTuple):
@@ -36,12 +36,24 @@ class LogLoss:
         return Slopes(self.weights * (chance - self.targets), diagonal, lambda v: diagonal * v)
 
 
+class SquaredHinge:
+    def __init__(self, positive: np.ndarray, weights: np.ndarray) -> None:
+        self.signs, self.weights = np.where(positive, 1.0, -1.0), weights
+
+    def __call__(self, scores: np.ndarray) -> float:
+        return float(np.sum(self.weights * np.maximum(1 - self.signs * scores, 0) ** 2))
+
+    def slopes(self, scores: np.ndarray) -> Slopes:
+        diagonal = 2 * self.weights * (self.signs * scores < 1)
+        return Slopes(diagonal * (scores - self.signs), diagonal, lambda v: diagonal * v)
+
+
 class GroupSoftmax:
     """Cross-entropy of the choice within each group, so a group's size and level cancel out."""
 
     def __init__(self, rows: Dataset) -> None:
         self.groups = group_numbers(rows)
-        gains = np.exp2(np.minimum(labels_of(rows), 30)) - 1
+        gains = gain_of(labels_of(rows))
         # Every group counts once, as in MAP and NDCG, however much in it is relevant.
         self.shares = weights_of(rows) * gains / np.maximum(self._group_sum(gains), 1e-12)
         self.group_weights = self._group_sum(self.shares)

@@ -15,15 +15,19 @@ _TOLERANCE = 1e-3  # a step that gains less than this share of the objective is 
 class Design:
     """Dense columns beside one-hot features, in single precision: memory speed is the limit."""
 
-    def __init__(self, dense: np.ndarray, features: np.ndarray, width: int) -> None:
+    def __init__(
+        self, dense: np.ndarray, features: np.ndarray | None = None, width: int = 0
+    ) -> None:
+        """A column of ones is put first, for the bias. Features from `width` up are left out."""
+        features = np.zeros((len(dense), 0), np.int32) if features is None else features
         known = features < width
         starts = np.append(0, np.cumsum(known.sum(axis=1)))
         starts = starts.astype(sparse.get_index_dtype(maxval=starts[-1]))
         ones = np.ones(starts[-1], np.float32)
         self._hot = sparse.csr_array((ones, features[known], starts), shape=(len(dense), width))
         self._hot_transposed = self._hot.T
-        self._dense = dense
-        self.dense_width = dense.shape[1]
+        self._dense = np.hstack([np.ones((len(dense), 1)), dense], dtype=np.float32)
+        self.dense_width = self._dense.shape[1]
 
     def times(self, weights: np.ndarray) -> np.ndarray:
         dense, hot = np.split(weights.astype(np.float32), [self.dense_width])

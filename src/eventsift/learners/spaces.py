@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from optuna import Trial
 
-_NETWORK = {"learning_rate": (5e-4, 1e-2), "id_dropout": (0.02, 0.4), "weight_decay": (1e-3, 1.0)}
-_FACTORS = {**_NETWORK, "factors": (4, 32), "id_penalty": (0.3, 30.0)}
+_NETWORK = {"learning_rate": (5e-4, 1e-2), "weight_decay": (1e-3, 1.0)}
+_FACTORS = {**_NETWORK, "factors": (4, 32), "id_dropout": (0.02, 0.4), "id_penalty": (0.3, 30.0)}
 _LAYERS = {"width": (64, 256), "dropout": (0.03, 0.4)}
 
 # Each range is searched on a log scale, over integers where its ends are integers.

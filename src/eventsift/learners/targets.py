@@ -24,6 +24,11 @@ def targets_of(rows: Dataset, train: Dataset | None = None) -> np.ndarray:
     return np.minimum(labels_of(rows) / top, 1.0)
 
 
+def gain_of(grades: np.ndarray) -> np.ndarray:
+    """What a grade is worth in NDCG. The cap keeps sums within single precision."""
+    return np.exp2(np.minimum(grades, 30)) - 1
+
+
 def base_rate(rows: Dataset) -> float:
     return float(np.clip(np.average(targets_of(rows), weights=weights_of(rows)), 1e-6, 1 - 1e-6))
 
