@@ -76,6 +76,8 @@ class CatBoost:
 
     def contributions(self, rows: Dataset) -> np.ndarray:
         """SHAP values in the order of `gains`, then the bias, which includes the other codes."""
+        if not len(rows):
+            return np.zeros((0, self._columns + 1))
         shap = self._model.get_feature_importance(
             self._pool(rows), type="ShapValues", thread_count=self._setup.threads
         )

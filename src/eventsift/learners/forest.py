@@ -107,7 +107,7 @@ class Forest:
         def grow(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
             sample, weights = thinned(pool, options.tree_rows, rng)
             masses = np.stack([weights, weights * targets[sample]]).astype(np.float32)
-            sample, seed = sample.astype(np.uint32), rng.integers(2**31)
+            sample, seed = sample.astype(np.uint32), int(rng.integers(2**31))
             return _grow_tree(
                 bins, sample, masses, max(1, round(tries)), min_leaf, shrinkages, seed
             )
@@ -162,7 +162,7 @@ def _find_bins(matrix: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True)
-def _entropy(weight: float, positive: float) -> float:
+def _entropy(weight: float | np.float32, positive: float | np.float32) -> float:
     negative = weight - positive
     if positive <= 1e-6 * weight or negative <= 1e-6 * weight:
         return 0.0
@@ -194,7 +194,7 @@ def _best_cut(
             low, high = min(low, values[i]), max(high, values[i])
         if low == high:
             continue
-        cut = np.random.randint(np.int64(low), np.int64(high))
+        cut = int(np.random.randint(np.int64(low), np.int64(high)))
         count, weight, positive = 0, np.float32(0), np.float32(0)
         for i in range(len(rows)):
             left = values[i] <= cut

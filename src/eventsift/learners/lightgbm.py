@@ -84,6 +84,8 @@ class LightGBM:
 
     def contributions(self, rows: Dataset) -> np.ndarray:
         """SHAP values in the order of `gains`, then the bias. Each row adds up to its score."""
+        if not len(rows):
+            return np.zeros((0, self._columns + 1))
         shap = self._ask_library(boosting.tree_matrix(rows, self._native), pred_contrib=True)
         return boosting.with_bias(shap, self._columns)
 

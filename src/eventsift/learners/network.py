@@ -84,7 +84,7 @@ class Net(nn.Module):
 
 class Network:
     name: ClassVar[str]
-    net_class: ClassVar[Callable[[Shape, Options], Net]]
+    net_class: ClassVar[Callable[..., Net]]  # built from a Shape and Options
     defaults: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, setup: Setup) -> None:
@@ -201,7 +201,7 @@ class Network:
 def _optimiser(net: Net, options: Options, rows: int) -> torch.optim.Optimizer:
     tables = [part.weight for part in net.modules() if isinstance(part, nn.Embedding)]
     others = [weights for weights in net.parameters() if all(weights is not t for t in tables)]
-    groups = [
+    groups: list[dict[str, Any]] = [
         # A true L2 penalty, unlike decay, holds back the rare ids more than the common ones.
         {"params": tables, "weight_decay": options.id_penalty / rows, "eps": 1e-5},
         {"params": [weights for weights in others if weights.ndim < 2]},

@@ -1,6 +1,7 @@
 """Gradient-boosted trees by XGBoost."""
 
 import json
+import re
 import warnings
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +12,7 @@ import xgboost
 from eventsift.learners import boosting
 from eventsift.learners.base import Dataset, Setup
 from eventsift.learners.hardware import no_such_device, openmp_threads
+from eventsift.learners.options import unknown_parameter
 from eventsift.learners.storage import load_state, save_state
 from eventsift.learners.targets import (
     gain_of,
@@ -42,15 +44,12 @@ class XGBoost:
         self._native = train.native
         self._columns = train.numbers.shape[1] + len(train.native)
         ranks = params["objective"] != _POINTWISE
-        with (
-            boosting.blaming_parameters("xgboost", self._setup.params, ValueError, UserWarning),
-            warnings.catch_warnings(),
-        ):
-            # The library only warns about a parameter that it does not know.
-            warnings.filterwarnings("error", "(?s).*are not used")
+        with boosting.blaming_parameters("xgboost", self._setup.params, ValueError):
+            table = self._labelled(train, train, ranks)
+            _refuse_unused(params, table)
             booster = xgboost.train(
                 params,
-                self._labelled(train, train, ranks),
+                table,
                 rounds,
                 evals=[] if valid is None else [(self._labelled(valid, train, ranks), "valid")],
                 early_stopping_rounds=None if valid is None else patience,
@@ -78,6 +77,8 @@ class XGBoost:
 
     def contributions(self, rows: Dataset) -> np.ndarray:
         """SHAP values in the order of `gains`, then the bias. Each row adds up to its score."""
+        if not len(rows):
+            return np.zeros((0, self._columns + 1))
         shap = self._booster.predict(self._table(rows), pred_contribs=True)
         return boosting.with_bias(shap.astype(np.float64), self._columns)
 
@@ -137,3 +138,13 @@ class XGBoost:
         # The library weighs whole groups.
         weights = np.add.reduceat(weights_of(rows), np.cumsum(sizes) - sizes) / sizes
         return self._table(rows, label=gain_of(labels_of(rows)), group=sizes, weight=weights)
+
+
+def _refuse_unused(params: dict[str, Any], table: xgboost.DMatrix) -> None:
+    """The library only warns of a typo, and from a C callback, where no exception gets out."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        xgboost.Booster(params, [table]).save_config()
+    for warning in caught:
+        if unused := re.search(r'"(.*?)".* are not used', str(warning.message)):
+            raise unknown_parameter("xgboost", unused[1], "See XGBoost's documentation.")
