@@ -160,6 +160,18 @@ def test_ranks_among_groups_of_one_and_groups_without_a_click(name):
     assert pairs_in_order(fitted(name, train, valid), groups_with(400, seed=2)) > 0.88
 
 
+def test_ranks_with_weights_and_without_validation_rows(name):
+    weights = np.random.default_rng(0).integers(0, 4, 400).astype(np.float32)
+    train = replace(groups_with(400, seed=0), weights=weights)
+    assert pairs_in_order(fitted(name, train), groups_with(400, seed=2)) > 0.85
+
+
+@pytest.mark.parametrize("make", [rows_with, groups_with])
+def test_fits_a_fold_that_has_no_positive(name, make):
+    train = replace(make(60, seed=0), labels=np.zeros(60, np.float32))
+    assert np.isfinite(fitted(name, train, make(60, seed=1)).predict(NEW)).all()
+
+
 def test_unknown_parameter_is_named(name):
     with pytest.raises(InputError, match=rf"(?s){name}.*no_such_knob"):
         fitted(name, TRAIN, VALID, no_such_knob=3)

@@ -102,7 +102,7 @@ class CatBoost:
         objectives = _POINTWISE if train.groups is None else _RANKERS + _POINTWISE
         params = {
             "objective": objectives[0],
-            "learning_rate": 1.5 * capacity.learning_rate,
+            "learning_rate": round(1.5 * capacity.learning_rate, 3),
             "depth": min(8, round(np.log2(capacity.leaves)) + 2),
             "l2_leaf_reg": 5.0,
             "border_count": 127,
@@ -115,12 +115,13 @@ class CatBoost:
             "random_seed": self._setup.seed,
             "thread_count": self._setup.threads,
             "task_type": "CPU" if on_cpu else "GPU",
+            "allow_const_label": True,  # a small fold may hold no positive
             "allow_writing_files": False,
             "logging_level": "Silent",
         } | {_MAIN_NAMES.get(name, name): value for name, value in self._setup.params.items()}
         boosting.check_objective("catboost", params["objective"], objectives)
-        if params["objective"] == "Logloss" and not np.isin(targets_of(train), (0, 1)).all():
-            params["objective"] = "CrossEntropy"  # the same loss, for fractional targets
+        if params["objective"] == "Logloss" and np.unique(targets_of(train)).tolist() != [0, 1]:
+            params["objective"] = "CrossEntropy"  # the same loss, for fractions or a single class
         return params
 
     def _pool(self, rows: Dataset, **targets: Any) -> catboost.Pool:
