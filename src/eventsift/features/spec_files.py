@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeAlias, get_args
+from zoneinfo import available_timezones
 
 from eventsift.errors import InputError
-from eventsift.features.specs import KINDS, Node, Source, Spec, walk
-from eventsift.tables import LABEL, Clock, parse_duration
+from eventsift.features.specs import KINDS, Node, Source, Spec, columns_of, formula, walk
+from eventsift.tables import LABEL, TIME, Clock, parse_duration
 
 SpecSource: TypeAlias = str | Path | Sequence[dict[str, Any] | Spec]
 FIELDS = ("name", "kind", "of", "by", "over", "source", "whole", "on", "per", "arg")
@@ -79,6 +80,17 @@ def read_specs(source: SpecSource, clock: Clock | None, *, may_look_ahead: bool)
             raise InputError(f'"over": {over!r} must be longer than nothing.')
         return length
 
+    return _read(source, duration, may_look_ahead)
+
+
+def named_columns(source: SpecSource) -> set[str]:
+    """The columns that the specs read, known before the clock that gives their windows a length."""
+    lengths: dict[str, int] = {}  # Stand-ins, which keep specs apart that differ only in a window.
+    specs = _read(source, lambda over: lengths.setdefault(str(over), len(lengths) + 1), True)
+    return columns_of(specs) - {LABEL, TIME}
+
+
+def _read(source: SpecSource, duration: Callable[[Any], int], may_look_ahead: bool) -> list[Spec]:
     origin, listed = load_specs(source)
     specs: list[Spec] = []
     for place, held in enumerate(listed, 1):
@@ -93,6 +105,17 @@ def read_specs(source: SpecSource, clock: Clock | None, *, may_look_ahead: bool)
             raise InputError(f"{origin}, spec {place}: {error}") from None
         specs.append(spec)
     return specs
+
+
+def _check_arg(spec: Spec) -> None:
+    expected = KINDS[spec.kind].arg
+    if expected == "number" and isinstance(spec.arg, str):
+        raise InputError(f'{spec.kind} takes a number in "arg", not {spec.arg!r}.')
+    if expected == "zone" and spec.arg and spec.arg not in available_timezones():
+        raise InputError(f"{spec.arg!r} is not a time zone, such as Europe/Paris.")
+    vector = spec.kind == "part" and spec.of[0]
+    if vector and not (isinstance(vector, Spec) and KINDS[vector.kind].gives == "vector"):
+        raise InputError(f"{formula(vector)} has no parts. Only kinds such as factors do.")
 
 
 def _check(node: Node, may_look_ahead: bool) -> None:
@@ -113,6 +136,7 @@ def _check(node: Node, may_look_ahead: bool) -> None:
     for field in entry.forbids:
         if getattr(node, field):
             raise InputError(f'{node.kind} cannot have "{field}".')
+    _check_arg(node)
     if node.on and len(node.on) != len(node.by):
         raise InputError('"on" must name as many columns as "by".')
     if node.whole and not may_look_ahead:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from itertools import cycle
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from eventsift.tables import LABEL, TIME, describe_duration, format_duration
@@ -21,11 +22,12 @@ class Kind:
     form: Form
     run: Callable[..., Any]
     words: str  # A template over {0}, {1} (the inputs), {by}, {when}, {over} and {arg}.
-    takes: tuple[str, ...] = ()  # What each `of` must be: number, text, key, bag or any.
+    takes: tuple[str, ...] = ()  # What each `of` must be: number, time, text, key, bag or any.
     many: bool = False  # Takes any number of inputs.
     gives: Yield = "number"
     needs: tuple[str, ...] = ()  # Fields that a spec must set.
     forbids: tuple[str, ...] = ()
+    arg: Literal["number", "text", "zone"] = "number"
     reads_labels: bool = False
     internal: bool = False  # Only composites may use it: alone it would break a rule.
     rewrite: Callable[["Spec"], "Spec | None"] | None = None  # Into simpler specs, if need be.
@@ -81,6 +83,11 @@ class Spec:
     @property
     def inputs(self) -> tuple[Node, ...]:
         return (*self.of, *self.by, *self.on, *self.per)
+
+    @property
+    def taken(self) -> list[tuple[Node, str]]:
+        """Each of `of`, with what the kind takes it as."""
+        return list(zip(self.of, cycle(KINDS[self.kind].takes)))
 
     @cached_property
     def expansion(self) -> "Spec | None":

@@ -91,7 +91,7 @@ def uniform(digests: np.ndarray, salt: int) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _probe(slots: np.ndarray, keys: np.ndarray, digest: np.uint64) -> int:
+def _probe(slots: np.ndarray, keys: np.ndarray, digest: np.uint64) -> np.int64:
     mask = len(slots) - 1
     slot = np.int64(digest & np.uint64(mask))
     while slots[slot] >= 0 and keys[slots[slot]] != digest:

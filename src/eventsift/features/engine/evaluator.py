@@ -137,9 +137,15 @@ class Engine:
         if entry.takes == ("text",):  # Parsing is slow and values repeat, so each is parsed once.
             codes = self.codes(node.of, frame)
             return _spread(entry.run(node, self.text(node.of[0], frame).gather(codes.first)), codes)
-        read = {"number": self.numbers, "text": self.text, "key": self.digests, "bag": self.bags}
-        takes = entry.takes * len(node.of) if entry.many else entry.takes
-        inputs = [read.get(t, self.value)(of, frame) for t, of in zip(takes, node.of, strict=True)]
+        read: dict[str, Callable[[Node, Frame], Value]] = {
+            "number": self.numbers,
+            "time": self.numbers,
+            "text": self.text,
+            "key": self.digests,
+            "bag": self.bags,
+            "any": self.value,
+        }
+        inputs = [read[taken](of, frame) for of, taken in node.taken]
         with np.errstate(all="ignore"):
             return entry.run(node, *inputs)
 

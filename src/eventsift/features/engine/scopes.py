@@ -18,6 +18,8 @@ from eventsift.features.specs import KINDS, Node, Spec, formula, make
 if TYPE_CHECKING:
     from eventsift.features.engine.evaluator import Engine
 
+WITH_ITSELF = "itself"  # The `arg` of a count over rows without a time that leaves no row out.
+
 
 class Scope:
     def __init__(self, engine: "Engine", spec: Spec, frame: Frame) -> None:
@@ -116,7 +118,8 @@ def remember_stage(engine: "Engine", specs: list[Spec], clock: int) -> Memory:
     horizon = Timeline.of(np.full(len(asked), max(clock - reach, -(2**63) + 1)))
     events_at = engine.timeline(source, released=first.source == "labels")
     sweep = Sweep(asked, horizon, asked.find(digests), events_at, memory)
-    lined, carries = {}, {}
+    lined: Memory = {}
+    carries: Memory = {}
     for spec in specs:
         past = Past(engine, spec, source, sweep)
         if spec.of and past.name not in lined:
@@ -177,11 +180,13 @@ class Whole(Scope):
 
     def to_rows(self, answers: np.ndarray) -> np.ndarray:
         found = answers.astype(np.float64).take(self.places())
-        counts_rows = self.spec.kind == "count" and not self.spec.per
+        spec, asked = self.spec, self.engine.key(self.spec.by, self.frame)
+        counts_others = spec.kind == "count" and not spec.per and spec.arg != WITH_ITSELF
         frozen = self.source is self.engine.rows and not self.source.timed
-        if counts_rows and frozen and self.spec.source != "group":
-            found -= self.frame.array(HELD)
-        found[self.engine.key(self.spec.by, self.frame) == EMPTY] = np.nan
+        if counts_others and frozen and spec.source != "group":
+            held = self.frame.array(HELD)
+            found -= held & (self.engine.key(spec.on, self.frame) == asked) if spec.on else held
+        found[asked == EMPTY] = np.nan
         return found
 
 

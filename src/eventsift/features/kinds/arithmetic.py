@@ -150,4 +150,5 @@ def weighted_mean(spec: Spec, *inputs: np.ndarray) -> np.ndarray:
     """Inputs come in pairs: a value, then its weight."""
     values, weights = np.array(inputs[::2]), np.nan_to_num(np.array(inputs[1::2])) + 1e-6
     weights[np.isnan(values)] = 0
-    return _finite(sum(np.nan_to_num(values) * weights) / sum(weights))
+    # Added in turn: NumPy's own sum would add a lone row's values in another order.
+    return _finite(np.divide(sum(np.nan_to_num(values) * weights), sum(weights)))

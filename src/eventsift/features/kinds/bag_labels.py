@@ -11,9 +11,9 @@ from numba import njit
 from scipy import sparse
 
 from eventsift.features.engine.bags import with_data
-from eventsift.features.engine.digests import find_sorted, pick
+from eventsift.features.engine.digests import find_sorted, pick, salted
 from eventsift.features.engine.evaluator import Engine, Table
-from eventsift.features.engine.frames import Frame
+from eventsift.features.engine.frames import ROW, Frame
 from eventsift.features.engine.labels import FOLDS
 from eventsift.features.kinds.arithmetic import rounded_prior
 from eventsift.features.kinds.bag_pooling import learn_vocabulary, tf_idf
@@ -106,10 +106,10 @@ def _pool_rates(
     cohort_starts, cohorts, all_trials, all_hits = tally
     pooled = np.full((len(owners), 6), np.nan)
     for row in range(len(owners)):
-        if owners[row] < 0:
-            continue
         version = versions[row]
         prior = priors[version]
+        if owners[row] < 0 or np.isnan(prior):
+            continue
         weight = rates = tainted = known = hit_sum = trial_sum = 0.0
         highest, lowest = -np.inf, np.inf
         for cell in range(starts[owners[row]], starts[owners[row] + 1]):
@@ -207,7 +207,7 @@ def _learn_linear(engine: Engine, spec: Spec) -> Table:
     rows, labels, cohort = cohorts.labelled()
     bags = engine.bags(spec.of[0], engine.rows)
     table = learn_vocabulary(bags)
-    order = np.random.default_rng(engine.seed).permutation(len(rows))
+    order = np.argsort(salted(engine.rows.array(ROW)[rows], engine.seed), kind="stable")
     order = order[bags.owners[rows][order] >= 0][:MOST_ROWS]
     used = bags.owned_by(bags.owners[rows[order]]).in_use()
     x = tf_idf(used, table)[used.owners]

@@ -11,7 +11,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from eventsift.features.engine.bags import Bags, paired_dots, with_data
-from eventsift.features.engine.digests import find_sorted
+from eventsift.features.engine.digests import find_sorted, pick
 from eventsift.features.engine.evaluator import Engine, Table
 from eventsift.features.engine.frames import Frame
 from eventsift.features.specs import Spec, kind, make
@@ -26,9 +26,10 @@ def _timed(engine: Engine, spec: Spec, frame: Frame) -> bool:
     return frame.timed and engine.source(spec, frame).timed and not spec.whole
 
 
-def _store(matrix: sparse.csr_array) -> Table:
-    matrix.sort_indices()
-    return {"starts": matrix.indptr, "columns": matrix.indices, "data": matrix.data}
+def _store(blocks: list[sparse.csr_array], tokens: np.ndarray) -> Table:
+    stack = sparse.vstack([sparse.csr_array((0, len(tokens))), *blocks], "csr", np.float32)
+    stack.sort_indices()
+    return {"tokens": tokens, "starts": stack.indptr, "columns": stack.indices, "data": stack.data}
 
 
 def _stored(table: Table) -> sparse.csr_array:
@@ -45,8 +46,8 @@ def _learn_snapshots(engine: Engine, spec: Spec) -> Table:
     cuts = [owners]
     if _timed(engine, spec, engine.rows):
         cuts = [np.where(source.array(TIME) <= edge, owners, -1) for edge in engine.release.edges]
-    stacked = sparse.vstack([values.pooled(cut, len(keys)).matrix for cut in cuts], format="csr")
-    return {"users": keys, "tokens": values.tokens, **_store(stacked.astype(np.float32))}
+    snapshots = [values.pooled(cut, len(keys)).matrix for cut in cuts]
+    return {"users": keys, **_store(snapshots, values.tokens)}
 
 
 def _snapshot_of(engine: Engine, spec: Spec, frame: Frame) -> np.ndarray:
@@ -73,11 +74,27 @@ def _history(spec: Spec) -> Spec:
     return spec.of[0]
 
 
-def _snapshots(engine: Engine, spec: Spec) -> Iterator[sparse.csr_array]:
+def _snapshots(
+    engine: Engine, spec: Spec
+) -> Iterator[tuple[sparse.csr_array, np.ndarray, np.ndarray]]:
+    """Each snapshot's counts, cut down to the users and items in it, and their places in the stack.
+
+    Those who only come later must leave no trace, not even as an empty row or column.
+    """
     table = engine.table(_history(spec))
     stacked, users = _stored(table), max(len(table["users"]), 1)
-    for start in range(0, stacked.shape[0], users):
-        yield stacked[start : start + users]
+    for snapshot, start in enumerate(range(0, stacked.shape[0], users)):
+        counts = stacked[start : start + users]
+        active, seen = np.flatnonzero(np.diff(counts.indptr)), np.unique(counts.indices)
+        if counts.nnz:
+            yield counts[active][:, seen], start + active, snapshot * counts.shape[1] + seen
+
+
+def _stack_sizes(engine: Engine, spec: Spec) -> tuple[int, int]:
+    """The rows of a table that holds each user once per snapshot, and of one for the items."""
+    table = engine.table(_history(spec))
+    users = len(table["starts"]) - 1
+    return users, users // max(len(table["users"]), 1) * len(table["tokens"])
 
 
 def _pair_places(engine: Engine, spec: Spec, frame: Frame) -> tuple[Bags, np.ndarray]:
@@ -90,18 +107,16 @@ def _learn_als(engine: Engine, spec: Spec) -> Table:
     from implicit.cpu.als import AlternatingLeastSquares
 
     size = int(spec.arg or FACTORS)
-    users, items = [np.empty((0, size), np.float32)], [np.empty((0, size), np.float32)]
-    for counts in _snapshots(engine, spec):
+    users, items = (np.full((n, size), np.nan, np.float32) for n in _stack_sizes(engine, spec))
+    for counts, active, seen in _snapshots(engine, spec):
         confidence = sparse.csr_matrix(with_data(counts, 1 + 4 * np.log1p(counts.data)))
         with threadpool_limits(1, "blas"):
             model = AlternatingLeastSquares(
                 size, regularization=30, iterations=10, num_threads=1, random_state=engine.seed
             )
             model.fit(confidence, show_progress=False)
-        unseen = np.bincount(counts.indices, minlength=counts.shape[1]) == 0
-        users.append(model.user_factors)
-        items.append(np.where(unseen[:, None], np.float32("nan"), model.item_factors))
-    return {"users": np.concatenate(users), "items": np.concatenate(items)}
+        users[active], items[seen] = model.user_factors, model.item_factors
+    return {"users": users, "items": items}
 
 
 @kind("lookup", "ALS score of {1}", "bag", "key", learn=_learn_als, internal=True)
@@ -140,16 +155,21 @@ def _regression_neighbours(seen: sparse.csr_array) -> sparse.csr_array:
 def _learn_neighbours(engine: Engine, spec: Spec) -> Table:
     find = _regression_neighbours if spec.arg == "regression" else _cosine_neighbours
     tokens = engine.table(_history(spec))["tokens"]
-    blocks = [sparse.csr_array((0, len(tokens)))]
-    for counts in _snapshots(engine, spec) if len(tokens) else ():
-        blocks.append(find(with_data(counts, np.ones(counts.nnz))))
-    return {"tokens": tokens, **_store(sparse.vstack(blocks, format="csr").astype(np.float32))}
+    known = np.zeros(_stack_sizes(engine, spec)[1], bool)
+    stack = sparse.csr_array((len(known), len(tokens)))
+    for counts, _, seen in _snapshots(engine, spec):
+        near = find(with_data(counts, np.ones(counts.nnz))).tocoo()
+        cells = seen[near.row], seen[near.col] % len(tokens)
+        stack += sparse.csr_array((near.data, cells), shape=stack.shape)
+        known[seen] = True
+    return {"known": known, **_store([stack], tokens)}
 
 
 @kind("lookup", "item-to-item score of {1}", "bag", "key", learn=_learn_neighbours, internal=True)
 def item_pair(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndarray:
     history, items = _pair_places(engine, spec, frame)
-    history = history.in_use()
+    # A 0 for an item first viewed later, where one never viewed is empty, would tell the future.
+    history, items = history.in_use(), np.where(pick(table["known"], items, False), items, -1)
     seen = with_data(history.matrix, np.ones(history.matrix.nnz))
     similar = Bags(_stored(table), table["tokens"], items).in_use()
     dots = paired_dots(seen, history.owners, similar.matrix, similar.owners)
@@ -167,7 +187,7 @@ def als(spec: Spec) -> Spec:
     return _paired(spec, "als_pair")
 
 
-@kind("composite", "likeness of this {0} to those viewed {by}", "key", needs=("by",))
+@kind("composite", "likeness of this {0} to those viewed {by}", "key", needs=("by",), arg="text")
 def item_to_item(spec: Spec) -> Spec:
     """Cosine between items' viewers, or a ridge regression with `"arg": "regression"`."""
     return _paired(spec, "item_pair")

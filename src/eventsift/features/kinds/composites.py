@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from eventsift.features.engine.scopes import WITH_ITSELF
 from eventsift.features.specs import Node, Spec, kind, make
 from eventsift.tables import LABEL, TIME
 
@@ -84,7 +85,7 @@ def confidence(spec: Spec) -> Spec:
 def entropy(spec: Spec) -> Spec:
     pair = (spec.on or spec.by) + spec.of
     if spec.whole:
-        sizes = _on_events(spec, "count", by=pair)
+        sizes = _on_events(spec, "count", by=pair, arg=WITH_ITSELF)
         logs = _same_scope(spec, "sum", make("times_log", sizes), per=spec.of)
         total = _same_scope(spec, "sum", sizes, per=spec.of)
     else:

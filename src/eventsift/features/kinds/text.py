@@ -79,20 +79,22 @@ def signs(spec: Spec, text: pl.Series) -> pl.Series:
     return _share(text, r"[^\p{L}\p{N}]")
 
 
-@kind("derive", "whether {0} is {arg!r}", "text", needs=("arg",))
+@kind("derive", "whether {0} is {arg!r}", "text", needs=("arg",), arg="text")
 def equals(spec: Spec, text: pl.Series) -> pl.Series:
     return text == str(spec.arg)
 
 
-@kind("derive", "whether {0} has the word {arg!r}", "text", needs=("arg",))
+@kind("derive", "whether {0} has the word {arg!r}", "text", needs=("arg",), arg="text")
 def has_word(spec: Spec, text: pl.Series) -> pl.Series:
     return split_words(text).list.contains(str(spec.arg).lower())
 
 
 @kind("derive", "whether {0} contains {1}", "text", "text")
 def contains(spec: Spec, text: pl.Series, piece: pl.Series) -> np.ndarray:
-    found = text.str.to_lowercase().str.contains(piece.str.to_lowercase(), literal=True)
-    return found.cast(pl.Float64).to_numpy(writable=True)
+    found = (
+        pl.lit(text).str.to_lowercase().str.contains(pl.lit(piece).str.to_lowercase(), literal=True)
+    )
+    return pl.select(found).to_series().cast(pl.Float64).to_numpy(writable=True)
 
 
 def split_words(text: pl.Series) -> pl.Series:

@@ -1,0 +1,127 @@
+"""Computes the user's own specs on one table, with no model."""
+
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import polars as pl
+
+from eventsift.errors import InputError
+from eventsift.features.engine.bags import Bags
+from eventsift.features.engine.digests import pick
+from eventsift.features.engine.evaluator import Engine, Value
+from eventsift.features.engine.frames import HELD, Frame
+from eventsift.features.spec_files import SpecSource, named_columns, read_specs
+from eventsift.features.specs import KINDS, Node, Spec, columns_of, formula, walk
+from eventsift.tables import TIME, Clock, Column, RawTable, Source, as_text, read_table, read_time
+from eventsift.tables.dates import read_dates
+
+
+def compute_given(
+    rows: Source,
+    spec: SpecSource,
+    *,
+    time: str | None = None,
+    time_unit: str | None = None,
+    time_format: str | None = None,
+    encoding: str | None = None,
+    hindsight: bool = False,
+    threads: int,
+) -> pl.DataFrame:
+    """One column per spec, under its name, in the order of the rows."""
+    wanted = sorted(named_columns(spec) | ({time} if time else set()))
+    raw = read_table(rows, name="the rows", encoding=encoding or "utf-8", columns=wanted or None)
+    clock, times = None, None
+    if time:
+        clock, times = read_time(raw, time, unit=time_unit, format=time_format)
+    specs = read_specs(spec, clock, may_look_ahead=hindsight)
+    for one in specs:
+        _check(one, timed=bool(time))
+
+    def read(name: str, uses: set[str]) -> pl.Series:
+        source = raw.find(name, "--spec")
+        if time and times is not None and source == raw.find(time, "--time"):
+            return times.alias(name)
+        return _read(raw, source, uses, clock).alias(name)
+
+    uses = _uses(specs)
+    with ThreadPoolExecutor(threads) as pool:
+        columns = list(pool.map(read, uses, uses.values()))
+    held = pl.repeat(True, raw.frame.height, eager=True).alias(HELD)
+    frame = Frame(pl.DataFrame([*columns, held if times is None else times.alias(TIME)]))
+    engine = Engine(frame, threads=threads)
+
+    def finish(node: Node, value: Value) -> pl.Series:
+        return as_column(node, _readable(engine, node, value))
+
+    found = engine.compute(specs, frame, finish)
+    return pl.DataFrame([column.alias(one.name) for one, column in zip(specs, found, strict=True)])
+
+
+def as_column(node: Node, value: Value) -> pl.Series:
+    """A value as it is written out: counts as integers, keys as text, and null for empty."""
+    name = node.name if isinstance(node, Spec) else node
+    if isinstance(value, pl.Series):
+        return value.alias(name)
+    if isinstance(value, Bags) or value.ndim > 1:
+        raise InputError(
+            f"{formula(node)} has several values in each row. Take one of them with the kind "
+            '"part", or count a set\'s with "size".'
+        )
+    if value.dtype == np.uint64:
+        return pl.Series(name, value).replace(0, None).cast(pl.String)
+    column = pl.Series(name, value, nan_to_null=True)
+    counts = isinstance(node, Spec) and KINDS[node.kind].gives == "count"
+    return column.cast(pl.Int32 if counts else pl.Float64)
+
+
+def _check(spec: Spec, *, timed: bool) -> None:
+    if spec.reads_labels:
+        raise InputError(f"{spec.name} reads labels. Say which column holds them with --label.")
+    if not timed and TIME in columns_of([spec]):
+        raise InputError(f"{spec.name} needs rows that have a time. Give one with --time.")
+
+
+def _uses(specs: list[Spec]) -> dict[str, set[str]]:
+    """What each column is taken as: a key, text, a number or a time."""
+    uses: dict[str, set[str]] = defaultdict(set)
+    for spec in walk(specs):
+        if isinstance(spec, Spec) and not spec.expansion:
+            keys = [(node, "key") for node in (*spec.by, *spec.on, *spec.per)]
+            for node, taken in spec.taken + keys:
+                if isinstance(column := _origin(node), str) and column != TIME:
+                    uses[column].add(taken)
+    return dict(sorted(uses.items()))
+
+
+def _origin(node: Node) -> Node:
+    """A previous value is of the same sort as the value itself."""
+    return _origin(node.of[0]) if isinstance(node, Spec) and node.kind == "last" else node
+
+
+def _read(raw: RawTable, source: str, uses: set[str], clock: Clock | None) -> pl.Series:
+    if "time" in uses or ("number" in uses and _holds_dates(raw, source)):
+        return Column(source, "time", clock=clock).read(raw, source)
+    if "number" in uses:
+        numbers = Column(source, "number").read(raw, source)
+        if uses <= {"number", "any"}:
+            return numbers
+    # An amount that is also a key stays text, which keeps 007 apart from 7.
+    return Column(source, "id", numeric="number" in uses).read(raw, source)
+
+
+def _holds_dates(raw: RawTable, source: str) -> bool:
+    column = raw.frame[source]
+    if column.dtype != pl.String:
+        return column.dtype.is_temporal()
+    return read_dates(as_text(column.drop_nulls().head(100)), None).times.count() > 0
+
+
+def _readable(engine: Engine, node: Node, value: Value) -> Value:
+    """The engine carries a previous text as its digest. This gives back the text."""
+    origin = _origin(node)
+    if origin is node or not isinstance(text := engine.value(origin, engine.rows), pl.Series):
+        return value
+    assert isinstance(value, np.ndarray)
+    codes = engine.codes((origin,), engine.rows)
+    return text.gather(pl.Series(pick(codes.first, codes.find(value), -1)).replace(-1, None))
