@@ -107,3 +107,20 @@ def test_codes_survive_a_growing_table():
     codes = encode(digests)
     assert len(codes) == len(np.unique(digests))
     assert (codes.keys[codes.rows] == digests).all() and (codes.find(digests) == codes.rows).all()
+
+
+def test_a_digest_depends_on_the_text_alone():
+    texts = pl.Series(["a", None, "b" * 12, "c" * 13, "", "é" * 40])
+    expected = digest_text(texts).tolist()
+    # Stored models hold these.
+    assert expected == [
+        11031147078215108756,
+        0,
+        14637267783233282536,
+        10170699512809119499,
+        5197578548964807871,
+        4540403421076262502,
+    ]
+    cut = (texts + "and more").str.head(-8)
+    chunked = pl.concat([cut.slice(3), cut.slice(0, 0), cut.slice(1, 2)])
+    assert digest_text(chunked).tolist() == expected[3:] + expected[1:3]

@@ -13,7 +13,17 @@ from eventsift.features.engine.evaluator import Engine, Value
 from eventsift.features.engine.frames import HELD, Frame
 from eventsift.features.spec_files import SpecSource, named_columns, read_specs
 from eventsift.features.specs import KINDS, Node, Spec, columns_of, formula, walk
-from eventsift.tables import TIME, Clock, Column, RawTable, Source, as_text, read_table, read_time
+from eventsift.tables import (
+    TIME,
+    Clock,
+    Column,
+    RawTable,
+    Source,
+    as_number,
+    as_text,
+    read_table,
+    read_time,
+)
 from eventsift.tables.dates import read_dates
 
 
@@ -44,17 +54,16 @@ def compute_given(
             return times.alias(name)
         return _read(raw, source, uses, clock).alias(name)
 
-    uses = _uses(specs)
-    with ThreadPoolExecutor(threads) as pool:
-        columns = list(pool.map(read, uses, uses.values()))
+    columns = [read(name, taken) for name, taken in _uses(specs).items()]
     held = pl.repeat(True, raw.frame.height, eager=True).alias(HELD)
-    frame = Frame(pl.DataFrame([*columns, held if times is None else times.alias(TIME)]))
-    engine = Engine(frame, threads=threads)
+    engine = _engine(
+        pl.DataFrame([*columns, held if times is None else times.alias(TIME)]), threads
+    )
 
     def finish(node: Node, value: Value) -> pl.Series:
         return as_column(node, _readable(engine, node, value))
 
-    found = engine.compute(specs, frame, finish)
+    found = engine.compute(specs, engine.rows, finish)
     return pl.DataFrame([column.alias(one.name) for one, column in zip(specs, found, strict=True)])
 
 
@@ -102,12 +111,33 @@ def _origin(node: Node) -> Node:
 def _read(raw: RawTable, source: str, uses: set[str], clock: Clock | None) -> pl.Series:
     if "time" in uses or ("number" in uses and _holds_dates(raw, source)):
         return Column(source, "time", clock=clock).read(raw, source)
-    if "number" in uses:
-        numbers = Column(source, "number").read(raw, source)
-        if uses <= {"number", "any"}:
-            return numbers
+    if "number" not in uses:
+        column = raw.frame[source]
+        return column if column.dtype == pl.String else as_text(column)
+    numbers = as_number(raw, source)
+    if uses <= {"number", "any"}:
+        return numbers
     # An amount that is also a key stays text, which keeps 007 apart from 7.
-    return Column(source, "id", numeric="number" in uses).read(raw, source)
+    return Column(source, "id", numeric=True).read(raw, source)
+
+
+def _engine(table: pl.DataFrame, threads: int) -> Engine:
+    """An engine on the table, with its texts in their one spelling.
+
+    Most texts already are. Their codes, needed anyway, show that from the distinct values alone.
+    """
+    engine = Engine(Frame(table), threads=threads)
+
+    def respelled(text: pl.Series) -> pl.Series | None:
+        distinct = text.gather(engine.codes((text.name,), engine.rows).first)
+        return None if as_text(distinct).equals(distinct) else as_text(text).alias(text.name)
+
+    with ThreadPoolExecutor(threads) as pool:
+        if engine.rows.timed:  # Sorted now, since every stage would later wait for it.
+            pool.submit(engine.timeline, engine.rows)
+        found = pool.map(respelled, table.select(pl.col(pl.String)))
+        changed = [text for text in found if text is not None]
+    return Engine(Frame(table.with_columns(changed)), threads=threads) if changed else engine
 
 
 def _holds_dates(raw: RawTable, source: str) -> bool:

@@ -11,39 +11,64 @@ from numba import njit
 
 EMPTY = np.uint64(0)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+_SHORT = 12  # The most bytes of text that Arrow holds in line.
 
 
 @njit(cache=True, nogil=True, inline="always")
 def _scramble(x: np.uint64) -> np.uint64:
-    """SplitMix64's finaliser. It is one-to-one, so texts of up to 7 bytes never collide."""
+    """SplitMix64's finaliser. It is one-to-one."""
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return x ^ (x >> np.uint64(31))
 
 
 @njit(cache=True, nogil=True)
+def _digest_views(views: np.ndarray, digests: np.ndarray) -> bool:
+    """Arrow holds a short text in two words: its length, its bytes, then zeros.
+
+    Returns whether any text is too long for that.
+    """
+    longest = np.uint32(0)
+    for row in range(len(digests)):
+        head, tail = views[2 * row], views[2 * row + 1]
+        longest = max(longest, np.uint32(head))
+        digests[row] = _scramble(_scramble(head + _ODD) + tail)
+    return bool(longest > _SHORT)
+
+
+@njit(cache=True, nogil=True)
 def _digest_bytes(data: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    digests = np.zeros(len(lengths), np.uint64)
+    digests = np.empty(len(lengths), np.uint64)
     at = 0
     for row in range(len(lengths)):
-        length = lengths[row]
-        if length < 0:
-            continue
         state, word, filled = EMPTY, np.uint64(1), 0
-        for i in range(at, at + length):
+        for i in range(at, at + lengths[row]):
             if filled == 7:
                 state, word, filled = _scramble(state + word) * _ODD, np.uint64(1), 0
             word = (word << np.uint64(8)) | np.uint64(data[i])
             filled += 1
         digests[row] = _scramble(state + word)
-        at += length
+        at += lengths[row]
     return digests
 
 
 def digest_text(text: pl.Series) -> np.ndarray:
-    lengths = text.str.len_bytes().cast(pl.Int32).fill_null(-1).to_numpy(writable=True)
-    data = text.str.join("").cast(pl.Binary).item() or b""
-    return _digest_bytes(np.frombuffer(data, np.uint8), lengths)
+    digests, at, some_long = np.empty(len(text), np.uint64), 0, False
+    # By way of a frame, Polars hands over its chunks as they lie, with no copy.
+    for chunk in text.to_frame().to_arrow(compat_level=pl.CompatLevel.newest())[0].chunks:
+        if len(chunk):
+            views = np.frombuffer(chunk.buffers()[1], np.uint64)[2 * chunk.offset :]
+            some_long |= _digest_views(views, digests[at : at + len(chunk)])
+            at += len(chunk)
+    if some_long:
+        is_long = (text.str.len_bytes() > _SHORT).fill_null(False)
+        long = text.filter(is_long)
+        data = np.frombuffer(long.str.join("").cast(pl.Binary).item() or b"", np.uint8)
+        lengths = long.str.len_bytes().to_numpy(writable=True)
+        digests[is_long.to_numpy()] = _digest_bytes(data, lengths)
+    if text.has_nulls():
+        digests[text.is_null().to_numpy()] = EMPTY
+    return digests
 
 
 @njit(cache=True, nogil=True)

@@ -1,10 +1,13 @@
 """The loops of a sweep. Events and queries come sorted by key, then by time.
 
 A query sees the events `lo <= i < hi`. Both bounds only move forward, so each loop is one pass.
+The busiest loops fill arrays that NumPy made, since it asks for huge pages and Numba does not.
 """
 
 import numpy as np
 from numba import njit
+
+u32 = np.uint32  # An unsigned index spares Numba its test for a negative one.
 
 # A summary of some numbers: how many, their sum, their squared deviations, the least, the most.
 Summary = tuple[float, float, float, float, float]
@@ -13,46 +16,63 @@ NOTHING: Summary = (0.0, 0.0, 0.0, np.inf, -np.inf)
 
 
 @njit(cache=True, nogil=True)
-def group_in_order(
-    codes: np.ndarray, order: np.ndarray, times: np.ndarray, keys: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Sort rows by code, keeping `order` within each. Rows coded -1 are left out.
-
-    `times` is already in `order`. Returns the rows, their times, and where each key starts.
-    """
-    starts = np.zeros(keys + 2, np.int64)
-    ordered = np.empty(len(order), np.int32)
-    for i in range(len(order)):
-        ordered[i] = codes[order[i]]
+def count_keys(codes: np.ndarray, starts: np.ndarray) -> None:
     for code in codes:
         if code >= 0:
-            starts[code + 2] += 1
-    for code in range(keys):
-        starts[code + 2] += starts[code + 1]
-    rows, grouped = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.int64)
-    for i in range(len(order)):
-        code = ordered[i]
+            starts[u32(code + 1)] += 1
+    for code in range(1, len(starts)):
+        starts[code] += starts[code - 1]
+
+
+@njit(cache=True, nogil=True)
+def deal(codes: np.ndarray, next_free: np.ndarray) -> None:
+    """Replace each code by the next free place of its key."""
+    for i in range(len(codes)):
+        code = codes[i]
         if code >= 0:
-            at = starts[code + 1]
-            rows[at], grouped[at] = order[i], times[i]
-            starts[code + 1] = at + 1
-    return rows, grouped, starts[:-1]
+            codes[i] = next_free[u32(code)]
+            next_free[u32(code)] += 1
+
+
+@njit(cache=True, nogil=True)
+def scatter(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Values whose place is -1 are left out."""
+    for i in range(len(places)):
+        if places[i] >= 0:
+            out[u32(places[i])] = values[i]
+    return out
+
+
+@njit(cache=True, nogil=True)
+def gather(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> np.ndarray:
+    for i in range(len(places)):
+        out[i] = values[u32(places[i])]
+    return out
 
 
 @njit(cache=True, nogil=True)
 def locate(
-    starts: np.ndarray, times: np.ndarray, asked_starts: np.ndarray, asked: np.ndarray, back: int
+    starts: np.ndarray,
+    times: np.ndarray,
+    asked_starts: np.ndarray,
+    asked: np.ndarray,
+    back: int,
+    places: np.ndarray,
 ) -> np.ndarray:
     """For each query, its key's first event that is not before `back` ago."""
-    places = np.empty(len(asked), np.int32)
+    earliest = np.iinfo(np.int64).min + back  # Before it, subtracting would wrap round.
     for key in range(len(starts) - 1):
         at, end = starts[key], starts[key + 1]
         for query in range(asked_starts[key], asked_starts[key + 1]):
-            edge = asked[query] - back
-            if edge <= asked[query]:  # Otherwise it wrapped round, and every event is inside.
-                while at < end and times[at] < edge:
-                    at += 1
-            places[query] = at
+            edge = max(asked[u32(query)], earliest) - back
+            if at + 4 <= end:  # Most steps are short, and adding up beats a branch that guesses.
+                step = 0
+                for ahead in range(4):
+                    step += times[u32(at + ahead)] < edge
+                at += step
+            while at < end and times[u32(at)] < edge:
+                at += 1
+            places[u32(query)] = at
     return places
 
 
@@ -83,21 +103,24 @@ def order_ties(starts: np.ndarray, times: np.ndarray, values: np.ndarray) -> Non
 
 
 @njit(cache=True, nogil=True)
-def count_distinct(codes: np.ndarray, size: int, lo: np.ndarray, hi: np.ndarray) -> np.ndarray:
-    inside = np.zeros(size, np.int32)
-    counts = np.empty(len(lo), np.int32)
+def count_distinct(
+    codes: np.ndarray, inside: np.ndarray, lo: np.ndarray, hi: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
+    """`inside` starts as a 0 for each code."""
     tail = head = distinct = 0
     for query in range(len(lo)):
-        for i in range(tail, min(lo[query], head)):
-            if codes[i] >= 0:
-                inside[codes[i]] -= 1
-                distinct -= inside[codes[i]] == 0
-        tail = lo[query]
-        for i in range(max(head, tail), hi[query]):
-            if codes[i] >= 0:
-                distinct += inside[codes[i]] == 0
-                inside[codes[i]] += 1
-        head = hi[query]
+        while head < hi[query]:
+            code = codes[u32(head)]
+            if code >= 0:
+                distinct += inside[u32(code)] == 0
+                inside[u32(code)] += 1
+            head += 1
+        while tail < lo[query]:
+            code = codes[u32(tail)]
+            if code >= 0:
+                inside[u32(code)] -= 1
+                distinct -= inside[u32(code)] == 0
+            tail += 1
         counts[query] = distinct
     return counts
 
@@ -237,10 +260,3 @@ def summarise_keys(codes: np.ndarray, values: np.ndarray, keys: int) -> np.ndarr
             apart = value - summaries[key, SUM] / summaries[key, KNOWN]
             summaries[key, SQUARES] += _on_grid(apart * apart, bounds[key, 1])
     return summaries
-
-
-@njit(cache=True, nogil=True)
-def scatter(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> np.ndarray:
-    for i in range(len(rows)):
-        out[rows[i]] = values[i]
-    return out

@@ -12,7 +12,7 @@ from eventsift.features.engine import kernels
 from eventsift.features.engine.digests import EMPTY, combine, encode, pick
 from eventsift.features.engine.frames import HELD, Frame
 from eventsift.features.engine.labels import FOLDS
-from eventsift.features.engine.sweep import Memory, Sweep, Timeline
+from eventsift.features.engine.sweep import Memory, Sweep, Timeline, take
 from eventsift.features.specs import KINDS, Node, Spec, formula, make
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class Past(Scope):
             if self.sweep.memory:
                 lined = self.lined()
                 return encode(self.engine.as_digests(lined)).rows
-            return self.engine.codes(self.spec.of, self.source).rows.take(self.sweep.rows)
+            return take(self.engine.codes(self.spec.of, self.source).rows, self.sweep.rows)
 
         key = ("lined codes", self._id, self.spec.of)
         codes = self.engine.once(self.frame, key, self.spec.inputs, line_up)

@@ -42,6 +42,15 @@ class Timeline:
         order = np.argsort(times, kind="stable").astype(np.int32)
         return cls(order, times[order])
 
+    def by_key(self, codes: np.ndarray, keys: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Rows by code, then time; their times; and where each code starts. -1 is left out."""
+        starts = np.zeros(keys + 1, np.int32)
+        kernels.count_keys(codes, starts)
+        places = take(codes, self.order)
+        kernels.deal(places, starts.copy())
+        rows = kernels.scatter(self.order, places, np.empty(starts[-1], np.int32))
+        return rows, kernels.scatter(self.times, places, np.empty(starts[-1], np.int64)), starts
+
 
 class Sweep:
     """The events of the keys asked about, lined up with the queries.
@@ -59,15 +68,13 @@ class Sweep:
     ) -> None:
         """`event_codes` are codes of `asked`, and -1 for events of any other key."""
         self.memory, self.keys, self.size = memory or {}, asked.keys, len(asked.rows)
-        grouped = kernels.group_in_order(asked.rows, asked_at.order, asked_at.times, len(asked))
+        grouped = asked_at.by_key(asked.rows, len(asked))
         self.asked_rows, self.now, self.asked_starts = grouped
         self.remembered = np.empty(0, np.int64)  # The events taken from memory come first.
         if memory:
             event_codes, events_at = self._recall(event_codes, events_at)
         if event_codes is not asked.rows or events_at is not asked_at:
-            grouped = kernels.group_in_order(
-                event_codes, events_at.order, events_at.times, len(asked)
-            )
+            grouped = events_at.by_key(event_codes, len(asked))
         self.rows, self.times, self.starts = grouped
         self.hi = self._locate(self.now, 0)
         self._window: tuple[int, np.ndarray] | None = None
@@ -85,11 +92,18 @@ class Sweep:
         return np.concatenate([old_codes, codes]), Timeline(order, merged.times)
 
     def _locate(self, moments: np.ndarray, back: int) -> np.ndarray:
-        return kernels.locate(self.starts, self.times, self.asked_starts, moments, back)
+        places = np.empty(len(moments), np.int32)
+        return kernels.locate(self.starts, self.times, self.asked_starts, moments, back, places)
 
     @cached_property
     def _asked_keys(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.keys), dtype=np.int32), np.diff(self.asked_starts))
+
+    @cached_property
+    def _row_places(self) -> np.ndarray:
+        """Reading from scattered places is faster than writing to them."""
+        places = np.arange(self.size, dtype=np.int32)
+        return kernels.scatter(places, self.asked_rows, np.empty_like(places))
 
     def lo(self, over: int | None) -> np.ndarray:
         if over is None:
@@ -110,7 +124,7 @@ class Sweep:
         """A value per event, from memory and the new events, in the sweep's order."""
         if self.memory:
             values = np.concatenate([self.memory[f"values {name}"][self.remembered], values])
-        lined = values.take(self.rows)
+        lined = take(values, self.rows)
         kernels.order_ties(self.starts, self.times, lined)
         return lined
 
@@ -137,7 +151,8 @@ class Sweep:
         return pick(self.times, np.where(inside, after, -1), FOREVER)
 
     def distinct(self, lined_codes: np.ndarray, size: int, over: int) -> np.ndarray:
-        return kernels.count_distinct(lined_codes, size, self.lo(over), self.hi)
+        inside, counts = np.zeros(size, np.int32), np.empty_like(self.hi)
+        return kernels.count_distinct(lined_codes, inside, self.lo(over), self.hi, counts)
 
     def summary(self, name: str, lined: np.ndarray, over: int | None) -> np.ndarray:
         if over:
@@ -175,7 +190,7 @@ class Sweep:
     def to_rows(self, answers: np.ndarray) -> np.ndarray:
         """Answers in the order of the input. A row without a key has no answer."""
         if len(answers) == self.size:
-            return kernels.scatter(answers, self.asked_rows, np.empty_like(answers))
+            return take(answers, self._row_places)
         answers = answers if answers.dtype == np.uint64 else answers.astype(np.float64)
         return kernels.scatter(answers, self.asked_rows, np.full(self.size, _blank(answers)))
 
@@ -196,6 +211,11 @@ class Sweep:
             **{f"values {name}": values[kept] for name, values in lined.items()},
             **carries,
         }
+
+
+def take(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """`values[places]`, without NumPy's copy of 32-bit places. None may be negative."""
+    return kernels.gather(values, places, np.empty(len(places), values.dtype))
 
 
 def _blank(values: np.ndarray) -> np.generic:
