@@ -124,3 +124,24 @@ def test_a_digest_depends_on_the_text_alone():
     cut = (texts + "and more").str.head(-8)
     chunked = pl.concat([cut.slice(3), cut.slice(0, 0), cut.slice(1, 2)])
     assert digest_text(chunked).tolist() == expected[3:] + expected[1:3]
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        *(make(kind, "text") for kind in ("version", "digits", "capitals", "signs")),
+        *(make(kind, "date") for kind in ("log", "nonzero", "times_log_step")),
+        make("weighted_mean", *[make("log", "date"), make("digits", "text")] * 9),
+    ],
+    ids=lambda spec: spec.kind,
+)
+def test_a_row_alone_gets_the_bits_that_it_gets_in_a_batch(spec):
+    rng = np.random.default_rng(0)
+    texts = [f"{'V' * (b % 7)}{a % 3}.{b}.{c}" for a, b, c in rng.integers(0, 99, (60, 3))]
+    table = pl.DataFrame({"text": texts, "date": rng.integers(0, 2 * 10**9, 60)})
+
+    def of(rows):
+        frame = Frame(rows)
+        return Engine(frame).value(spec, frame).tolist()
+
+    assert [of(row)[0] for row in table.iter_slices(1)] == of(table)

@@ -76,3 +76,9 @@ def test_a_counter_takes_windows_in_ticks():
 def test_what_cannot_be_computed_is_refused(rows, spec, message):
     with pytest.raises(InputError, match=message):
         compute_given(rows, [spec], threads=1)
+
+
+def test_an_amount_that_looks_like_a_date_stays_an_amount():
+    specs = [{"kind": "nonzero", "of": "a"}]
+    got = compute_given(pl.DataFrame({"a": ["20240101"]}), specs, threads=1)
+    assert got.item() == 20240101

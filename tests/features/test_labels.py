@@ -114,3 +114,13 @@ def test_no_entity_reads_its_own_label_through_its_counterparts():
     assert_blind_to_own_labels(
         rows, "k", label_specs(bags, in_the_past=False), log=log, timed=False
     )
+
+
+def test_a_candidate_among_many_counts_for_less_and_confidence_falls_with_variety():
+    first = random_log(0, 1)[0] | {"k": "a"}
+    shown = [(0, "g0", "p", 1.0), (0, "g0", "q", 0.0), (1, "g1", "p", 1.0), (2, "g2", "p", None)]
+    rows = [first | {"t": t, "g": g, "v": v, "y": y} for t, g, v, y in shown]
+    specs = [make("label_rate", **BY, per=("g",), arg=0), make("confidence", "v", **BY)]
+    rates, confidences = values_of(engine_of(rows, release=Release(0)), specs).values()
+    assert rates[-1] == 2 / (1 / 2 + 1 / 2 + 1)
+    assert confidences[-1] == pytest.approx(np.log1p(3 / 2) / np.log1p(100_000))

@@ -144,7 +144,9 @@ def _holds_dates(raw: RawTable, source: str) -> bool:
     column = raw.frame[source]
     if column.dtype != pl.String:
         return column.dtype.is_temporal()
-    return read_dates(as_text(column.drop_nulls().head(100)), None).times.count() > 0
+    start = as_text(column.drop_nulls().head(100))
+    spelled = start.filter(start.cast(pl.Float64, strict=False).is_null())
+    return read_dates(spelled, None).times.count() > 0
 
 
 def _readable(engine: Engine, node: Node, value: Value) -> Value:
