@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -33,3 +34,16 @@ def steps(items: Iterable[T], title: str, total: int | None = None) -> Iterator[
     """Yield the items, with a bar if stderr is a terminal and the work takes over a second."""
     hidden = None if log.isEnabledFor(logging.INFO) else True
     yield from tqdm(items, desc=title, total=total, delay=1, leave=False, disable=hidden)
+
+
+class Stopwatch:
+    """The seconds that each stage took."""
+
+    def __init__(self) -> None:
+        self.laps: dict[str, float] = {}
+        self._last = time.perf_counter()
+
+    def lap(self, stage: str) -> None:
+        now = time.perf_counter()
+        self.laps[stage], self._last = round(now - self._last, 3), now
+        log.debug("%s: %.1f s", stage, self.laps[stage], extra={"stage": stage})

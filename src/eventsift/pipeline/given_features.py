@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from eventsift.errors import InputError
-from eventsift.features.engine.bags import Bags
-from eventsift.features.engine.digests import pick
-from eventsift.features.engine.evaluator import Engine, Value
-from eventsift.features.engine.frames import HELD, Frame
-from eventsift.features.spec_files import SpecSource, named_columns, read_specs
-from eventsift.features.specs import KINDS, Node, Spec, columns_of, formula, walk
+from eventsift.featurize.engine.bags import Bags
+from eventsift.featurize.engine.digests import pick
+from eventsift.featurize.engine.evaluator import Engine, Value
+from eventsift.featurize.engine.frames import HELD, Frame
+from eventsift.featurize.spec_files import SpecSource, named_columns, read_specs
+from eventsift.featurize.specs import KINDS, Node, Spec, columns_of, formula, walk
 from eventsift.tables import (
     TIME,
     Clock,

@@ -1,0 +1,1 @@
+"""Every choice made from data. `choose` makes them all, and `estimate` wraps it."""

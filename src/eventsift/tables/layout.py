@@ -148,8 +148,6 @@ class Layout:
             ) from error
 
     def _raw(self, source: Source | RawTable, name: str) -> RawTable:
-        if isinstance(source, RawTable):
-            return source
         return read_table(source, name=name, encoding=self.encoding)
 
     def _time(self, target: Target) -> str | None:

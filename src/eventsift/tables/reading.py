@@ -30,6 +30,8 @@ def read_table(
     columns: Iterable[str] | None = None,
 ) -> RawTable:
     """Read every row, in order. Text files come as String columns, exactly as typed."""
+    if isinstance(source, RawTable):
+        return source
     wanted = None if columns is None else list(columns)
     if not isinstance(source, str | os.PathLike):
         return _tidy(_as_polars(source, name), name, wanted)

@@ -6,7 +6,7 @@ from typing import Literal, Self, get_args
 import numpy as np
 
 from eventsift.errors import InputError
-from eventsift.features.engine.digests import encode, uniform
+from eventsift.featurize.engine.digests import encode, uniform
 from eventsift.tables import describe_duration
 
 Method = Literal["time", "folds", "entities"]
@@ -27,7 +27,7 @@ class Cases:
 
     def take(self, rows: np.ndarray) -> Self:
         arrays = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
-        return replace(self, **arrays)  # type: ignore[arg-type]
+        return replace(self, **arrays)
 
     def evidence(self, rows: np.ndarray | slice = slice(None)) -> int:
         """How many independent cases of the rarer class there are."""
@@ -116,7 +116,8 @@ class Plan:
     def _forward(self, cases: Cases, count: int) -> list[Split]:
         """Each of the last blocks in turn, the latest first, against all that came before it."""
         assert cases.times is not None
-        times, splits = cases.times, []
+        times = cases.times
+        splits: list[Split] = []
         edges = [edge for edge in self.edges if times.min() <= edge < times.max()]
         ends = [*edges[1:], times.max()]
         for start, end in list(zip(edges, ends[: len(edges)], strict=True))[::-1][:count]:

@@ -1,0 +1,130 @@
+"""The verbs. The commands take the same options, with dashes for underscores."""
+
+import os
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from eventsift.errors import InputError
+from eventsift.featurize.spec_files import SpecSource
+from eventsift.learners import Setup
+from eventsift.pipeline.comparison import compare
+from eventsift.pipeline.evaluation import evaluate_model
+from eventsift.pipeline.fitting import fit_model
+from eventsift.pipeline.folder import check_destination, load_model
+from eventsift.pipeline.given_features import compute_given
+from eventsift.pipeline.joined_features import compute_joined
+from eventsift.pipeline.model import Model
+from eventsift.pipeline.options import FitOptions, listed, thread_count
+from eventsift.tables import Source, TableOptions, check_output, write_table
+
+Path: TypeAlias = str | os.PathLike[str]
+_OF_ONE_TABLE = {"time", "time_unit", "time_format", "encoding", "hindsight", "threads"}
+_OF_SCORING = {"history", "events", "join", "threads"}
+
+
+def fit(rows: Source, *, out: Path | None = None, **options: Any) -> Model:
+    """Find features, validate, and train a model on the table that holds the label.
+
+    >>> model = fit("clicks.csv", label="is_fraud", id="click_id", time="ts")
+    """
+    if out is not None:
+        check_destination(out)
+    model, _study = fit_model(rows, options)
+    if out is not None:
+        model.save(out)
+    return model
+
+
+def load(folder: Path, *, threads: int | None = None) -> Model:
+    """Open a model that `fit` or `Model.save` wrote."""
+    return load_model(folder, threads)
+
+
+def _opened(model: Model | Path, threads: int | None) -> Model:
+    return model if isinstance(model, Model) else load(model, threads=threads)
+
+
+def predict(model: Model | Path, rows: Source | None = None, **options: Any) -> pl.DataFrame:
+    """`Model.predict`, for a model or its folder."""
+    return _opened(model, options.get("threads")).predict(rows, **options)
+
+
+def features(
+    rows: Source,
+    *,
+    spec: SpecSource | None = None,
+    model: Model | Path | None = None,
+    out: Path | None = None,
+    **options: Any,
+) -> pl.DataFrame:
+    """Compute the given specs, or a model's features, for each row."""
+    options = {name: value for name, value in options.items() if value is not None}
+    if out is not None:
+        check_output(out)
+    if model is not None and spec is None:
+        if extra := sorted(options.keys() - _OF_SCORING):
+            raise InputError(f"The model has its own --{extra[0].replace('_', '-')}. Leave it out.")
+        table = _opened(model, options.get("threads")).features(rows, **options)
+    elif spec is None or model is not None:
+        raise InputError("Say which features to compute with --spec or --model, one of the two.")
+    elif options.keys() <= _OF_ONE_TABLE:
+        threads = thread_count(options.pop("threads", None))
+        table = compute_given(rows, spec, threads=threads, **options)
+    else:
+        table = compute_joined(rows, spec, FitOptions.of(options))
+    if out is not None:
+        write_table(table, out)
+    return table
+
+
+def evaluate(
+    model: Model | Path,
+    rows: Source,
+    *,
+    against: Model | Path | None = None,
+    metric: str | None = None,
+    history: Source | None = None,
+    events: Source | None = None,
+    join: Any = (),
+    threads: int | None = None,
+) -> dict[str, Any]:
+    """Measure a model on labelled rows, and with `against` its lead over another model."""
+    rival = None if against is None else _opened(against, threads)
+    context = {"history": history, "events": events, "join": join, "threads": threads}
+    result, _scored = evaluate_model(_opened(model, threads), rows, rival, metric, **context)
+    return result
+
+
+def drift(
+    train: Source,
+    test: Source,
+    *,
+    join: Any = (),
+    test_join: Any = (),
+    ignore: Any = (),
+    role: Any = (),
+    encoding: str | None = None,
+    time_format: str | None = None,
+    models: str = "lightgbm",
+    repaired_train: Path | None = None,
+    repaired_test: Path | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+) -> dict[str, Any]:
+    """Train a classifier to tell two tables apart, and repair the columns that give them away."""
+    outputs = {side: path for side, path in enumerate((repaired_train, repaired_test)) if path}
+    for path in outputs.values():
+        check_output(path)
+    options = TableOptions(
+        join=listed(join),
+        ignore=listed(ignore),
+        role=listed(role),
+        encoding=encoding,
+        time_format=time_format,
+    )
+    setup = Setup(seed, thread_count(threads))
+    comparison = compare(train, test, options, listed(test_join), models, setup)
+    for side, path in outputs.items():
+        write_table(comparison.repaired(side), path)
+    return comparison.to_json()

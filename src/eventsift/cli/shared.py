@@ -1,0 +1,63 @@
+"""Options that several commands take."""
+
+import json
+from argparse import ArgumentParser
+from collections.abc import Callable
+from typing import Any, Protocol
+
+
+class Options(Protocol):
+    """A parser, or one of its groups."""
+
+    def add_argument(self, *names: str, **traits: Any) -> Any: ...
+
+
+def option(options: Options, usage: str, about: str, **traits: Any) -> None:
+    """Add an option written as `--name VALUE`, or as `--name` for a switch."""
+    name, _, value = usage.partition(" ")
+    shape: dict[str, Any] = {"metavar": value} if value else {"action": "store_true"}
+    options.add_argument(name, help=about, **shape | traits)
+
+
+def add_time(options: Options) -> None:
+    option(options, "--time COL", "when it happened; IN_ROWS=IN_LOG if the names differ")
+    option(options, "--time-unit 1s", "one tick of a time that is a plain counter")
+    option(options, "--time-format FORMAT", "such as %%d/%%m/%%Y, where dates are ambiguous")
+
+
+def add_log(options: Options) -> None:
+    option(options, "--entity COL", "who acted; IN_ROWS=IN_LOG if the names differ")
+    option(options, "--events LOG", "the log of what each entity did")
+    option(options, "--event-id COL", "identifies an event")
+    option(options, "--counterpart COL", "the log's column that names another entity")
+
+
+def add_columns(options: Options) -> None:
+    option(
+        options,
+        "--join [NAME=]FILE:KEY",
+        "a side table; KEY may be LEFT=RIGHT or KEY@TIME",
+        action="append",
+    )
+    option(options, "--ignore COL", "leave a column out", action="append")
+    option(options, "--role COL=ROLE", "id, category, number, time or text", action="append")
+    option(options, "--encoding NAME", "of text files (default: utf-8)")
+
+
+def add_context(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("what has happened since the fit")
+    option(group, "--history FILE", "rows, labelled or not")
+    option(group, "--events FILE", "events to add to the log")
+    option(group, "--join NAME=FILE", "rows to add to a side table, or replace", action="append")
+
+
+def add_threads(options: Options) -> None:
+    option(options, "--threads N", "default: all cores", type=int)
+
+
+def add_json(options: Options) -> None:
+    option(options, "--json", "print one JSON object and nothing else on stdout")
+
+
+def show(result: dict[str, Any], as_text: Callable[[dict[str, Any]], str], as_json: bool) -> None:
+    print(json.dumps(result) if as_json else as_text(result))

@@ -1,3 +1,0 @@
-"""Feature specs, the engine that computes them, and the families that propose them."""
-
-from eventsift.features import kinds as kinds  # Importing it fills the catalogue.

@@ -1,0 +1,114 @@
+"""Set-valued features: each row holds a bag of weighted values."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numba import njit
+from scipy import sparse
+
+from eventsift.featurize.engine.digests import digest_text, encode, find_sorted, pick
+
+
+@dataclass(frozen=True, eq=False)
+class Bags:
+    """Rows point to bags, so that a bag which many rows share is held and pooled once."""
+
+    matrix: sparse.csr_array  # Bags x tokens.
+    tokens: np.ndarray  # Sorted digests: sums then run in one order, whatever else is in a batch.
+    owners: np.ndarray  # Each row's bag, or -1.
+
+    @classmethod
+    def collect(
+        cls, bag: np.ndarray, bags: int, digests: np.ndarray, weights: np.ndarray | None = None
+    ) -> "Bags":
+        """Put each value in the bag that stands beside it. Row i owns bag i."""
+        codes = encode(digests)
+        order = np.argsort(codes.keys)
+        places = np.empty(len(order), np.int32)
+        places[order] = np.arange(len(order))
+        kept = (bag >= 0) & (codes.rows >= 0)
+        weights = np.ones(kept.sum()) if weights is None else weights[kept]
+        cells = bag[kept].astype(np.int32), places[codes.rows[kept]]
+        matrix = sparse.csr_array((weights, cells), shape=(bags, len(order)))
+        return cls(matrix, codes.keys[order], np.arange(bags))
+
+    @classmethod
+    def of_lists(cls, lists: pl.Series) -> "Bags":
+        flat = pl.DataFrame({"value": lists}).with_row_index().explode("value")
+        return cls.collect(flat["index"].to_numpy(), len(lists), digest_text(flat["value"]))
+
+    def pooled(self, keys: np.ndarray, size: int) -> "Bags":
+        """Per key, the sum of the bags of its rows."""
+        kept = (keys >= 0) & (self.owners >= 0)
+        cells = keys[kept].astype(np.int32), self.owners[kept].astype(np.int32)
+        member = sparse.csr_array((np.ones(kept.sum()), cells), shape=(size, self.matrix.shape[0]))
+        matrix = member @ self.matrix
+        matrix.sort_indices()
+        return Bags(matrix, self.tokens, np.arange(size))
+
+    def owned_by(self, owners: np.ndarray) -> "Bags":
+        return Bags(self.matrix, self.tokens, owners)
+
+    def in_use(self) -> "Bags":
+        """Only the bags that some row owns."""
+        used, owners = np.unique(self.owners, return_inverse=True)
+        if len(used) and used[0] < 0:
+            used, owners = used[1:], owners - 1
+        return Bags(self.matrix[used], self.tokens, owners)
+
+    def over(self, tokens: np.ndarray) -> sparse.csr_array:
+        """The matrix with other sorted tokens as its columns. Values not among them drop out."""
+        held = self.matrix
+        if held.nnz < len(self.tokens):
+            columns = find_sorted(tokens, self.tokens[held.indices])
+        else:
+            columns = find_sorted(tokens, self.tokens)[held.indices]
+        kept = columns >= 0
+        starts = np.concatenate([[0], np.cumsum(kept)])[held.indptr]
+        shape = held.shape[0], len(tokens)
+        return sparse.csr_array((held.data[kept], columns[kept], starts), shape=shape)
+
+    def to_rows(self, per_bag: np.ndarray) -> np.ndarray:
+        return pick(per_bag.astype(np.float64), self.owners, np.nan)
+
+
+def with_data(matrix: sparse.csr_array, data: np.ndarray) -> sparse.csr_array:
+    return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
+    lengths = np.sqrt(with_data(matrix, matrix.data**2) @ np.ones(matrix.shape[1]))
+    lengths[lengths == 0] = 1
+    return with_data(matrix, matrix.data / np.repeat(lengths, np.diff(matrix.indptr)))
+
+
+def paired_dots(
+    left: sparse.csr_array, rows: np.ndarray, right: sparse.csr_array, others: np.ndarray
+) -> np.ndarray:
+    """The dot product of `left[rows[i]]` and `right[others[i]]`; NaN where either is -1."""
+
+    def parts(matrix: sparse.csr_array, at: np.ndarray) -> tuple[np.ndarray, ...]:
+        indexes = (matrix.indptr, matrix.indices, at)
+        return *(np.array(a, np.int64) for a in indexes), np.array(matrix.data, np.float64)
+
+    return _paired_dots(parts(left, rows), parts(right, others))
+
+
+@njit(cache=True, nogil=True)
+def _paired_dots(left: tuple[np.ndarray, ...], right: tuple[np.ndarray, ...]) -> np.ndarray:
+    a_starts, a_columns, a_rows, a_data = left
+    b_starts, b_columns, b_rows, b_data = right
+    dots = np.full(len(a_rows), np.nan)
+    for pair in range(len(a_rows)):
+        a, b = a_rows[pair], b_rows[pair]
+        if a >= 0 and b >= 0:
+            i, j, total = a_starts[a], b_starts[b], 0.0
+            while i < a_starts[a + 1] and j < b_starts[b + 1]:
+                mine, theirs = a_columns[i], b_columns[j]
+                if mine == theirs:
+                    total += a_data[i] * b_data[j]
+                i += mine <= theirs
+                j += theirs <= mine
+            dots[pair] = total
+    return dots

@@ -1,0 +1,29 @@
+"""Families propose specs, most promising first. They compute nothing themselves."""
+
+from collections.abc import Callable, Iterator
+
+from eventsift.featurize.families import (
+    bags,
+    graph,
+    history,
+    label_rates,
+    profiles,
+    ranking,
+    within_row,
+)
+from eventsift.featurize.families.ground import Focus, Ground
+from eventsift.featurize.specs import Node
+
+__all__ = ["FAMILIES", "Focus", "Ground"]
+
+FAMILIES: dict[str, Callable[[Ground, Focus], Iterator[Node]]] = {
+    "within a row": within_row.propose,
+    "arithmetic": within_row.propose_arithmetic,
+    "history": history.propose,
+    "label rates": label_rates.propose,
+    "entity profiles": profiles.propose,
+    "bags and sequences": bags.propose,
+    "graph": graph.propose,
+    "collaborative": ranking.propose_collaborative,
+    "rivals": ranking.propose_rivals,
+}

@@ -1,0 +1,194 @@
+"""What families know when they propose: facts about the data, and what has worked so far."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import zip_longest
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+import polars as pl
+
+from eventsift.featurize.engine.digests import uniform
+from eventsift.featurize.engine.evaluator import SECOND, Engine
+from eventsift.featurize.engine.frames import ROW, Frame
+from eventsift.featurize.specs import Node, Spec, make
+from eventsift.tables import TIME, Column, Layout
+
+T = TypeVar("T")
+Key: TypeAlias = tuple[Node, ...]
+SAMPLE = 20_000
+MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
+_LADDER = [10**power for power in range(11)] + [MINUTE, 10 * MINUTE, HOUR, 6 * HOUR]
+_LADDER += [days * DAY for days in (1, 3, 7, 14, 30, 90, 365, 1825)]
+
+
+@dataclass(frozen=True)
+class Focus:
+    """Each list is best first. In round 0 no model has been fitted yet."""
+
+    round: int
+    keys: list[Key]
+    numbers: list[Node]  # Those of the row itself.
+    winners: list[Node]  # The model's features.
+    columns: list[str]  # Those that the winners are made of.
+
+
+class Survey:
+    """Label-free facts about one table's columns, read off a fixed sample."""
+
+    def __init__(self, engine: Engine, frame: Frame, columns: dict[str, Column]) -> None:
+        self.engine, self.frame = engine, frame
+        chance = uniform(frame.array(ROW), 11)
+        self.sample = frame.take(np.flatnonzero(chance < SAMPLE / max(len(frame), 1)))
+        varied = [c for c in columns.values() if c.role == "set" or self._varies(c.name)]
+        # Ordered by their values, so that renaming or moving a column changes nothing.
+        self.columns = sorted(varied, key=self._fingerprint)
+
+    def _varies(self, name: str) -> bool:
+        return self.sample.table[name].n_unique() > 1 or self.frame.table[name].n_unique() > 1
+
+    def _fingerprint(self, column: Column) -> tuple[int, int]:
+        name = column.key or column.name
+        return -self.distinct(name), int(self.engine.digests(name, self.sample).sum())
+
+    def named(self, *roles: str) -> list[str]:
+        return [column.name for column in self.columns if column.role in roles]
+
+    def distinct(self, node: Node) -> int:
+        return len(self.engine.codes((node,), self.sample))
+
+    def values(self, node: Node) -> np.ndarray:
+        numbers = self.engine.numbers(node, self.sample)
+        return numbers[~np.isnan(numbers)]
+
+    def varies(self, node: Node) -> bool:
+        return self.distinct(node) > 1
+
+    def repeats(self, node: Node) -> bool:
+        """Whether enough rows share a value for the column to serve as a key."""
+        known = np.count_nonzero(self.engine.digests(node, self.sample))
+        share = min(len(self.sample) / len(self.frame), 1)
+        return bool(1 < self.distinct(node) < known * (1 - 0.02 * share))
+
+    def commonest(self, node: Node, most: int) -> list[str]:
+        return commonest(self.engine.text(node, self.sample), most)
+
+    @cached_property
+    def spelled(self) -> list[str]:
+        """Text columns that are more than integer codes."""
+        names = self.named("id", "category", "text")
+        return [n for n in names if self.sample.table[n].str.contains(r"[^0-9-]").any()]
+
+    @cached_property
+    def numbers(self) -> list[Node]:
+        """Amounts, and codes that may be amounts."""
+        coded = [make("number", c.name) for c in self.columns if c.numeric]
+        return [*self.named("number"), *coded]
+
+    @cached_property
+    def derived_keys(self) -> list[Node]:
+        """Coarser readings of text columns: merged spellings, prefixes, first words, patterns."""
+        keys: list[Node] = []
+        for name in self.spelled:
+            sizes = {self.distinct(name)}
+            readings = [make("prefix", name, arg=parts) for parts in (1, 2, 3)]
+            readings = [make("spelling", name), *readings]
+            readings += [make(kind, name) for kind in ("without_digits", "first_word", "shape")]
+            for reading in readings:
+                size = self.distinct(reading)
+                merges = reading.kind == "spelling" and size < 0.99 * max(sizes)
+                if size > 1 and (merges or all(abs(size - s) > 0.1 * s for s in sizes)):
+                    keys.append(reading)
+                    sizes.add(size)
+        return keys
+
+    @cached_property
+    def keys(self) -> list[Node]:
+        own: list[Node] = [*self.named("id", "category", "text")]
+        return [key for key in own + self.derived_keys if self.repeats(key)]
+
+    @cached_property
+    def span(self) -> int:
+        times = self.frame.array(TIME)
+        return int(times.max()) - int(times.min()) if len(times) else 0
+
+    def windows(self, key: Key, most: int = 4) -> list[int]:
+        """Round lengths from the key's short gaps to most of the log, evenly spread."""
+
+        def short_gap() -> float:
+            gaps = self.engine.numbers(make("gap", by=key), self.sample)
+            gaps = gaps[~np.isnan(gaps)]
+            return float(np.quantile(gaps, 0.1)) * SECOND if len(gaps) else np.inf
+
+        shortest = self.sample.cache.get(("short gap", key), short_gap)
+        fitting = [length for length in _LADDER if shortest <= length <= 0.7 * self.span]
+        places = np.linspace(0, len(fitting) - 1, min(most, len(fitting))).round().astype(int)
+        return [fitting[place] for place in places]
+
+    def long_windows(self, most: int) -> list[int]:
+        return [length for length in _LADDER if length <= 0.7 * self.span][-most:]
+
+
+@dataclass(frozen=True, eq=False)
+class Ground:
+    engine: Engine
+    layout: Layout
+    hindsight: bool = False
+    timezone: str | None = None
+    same_period: bool = False  # Whether rows to score lie within the training period.
+
+    @cached_property
+    def rows(self) -> Survey:
+        return Survey(self.engine, self.engine.rows, self.layout.rows)
+
+    @cached_property
+    def events(self) -> Survey | None:
+        events = self.engine.events
+        return Survey(self.engine, events, self.layout.events) if events else None
+
+    @property
+    def timed(self) -> bool:
+        return self.engine.rows.timed
+
+    @property
+    def whole_log(self) -> bool:
+        """Whether an entity is described by all of its events."""
+        events = self.engine.events
+        return self.hindsight or not (self.timed and events is not None and events.timed)
+
+    def over_rows(self, kind: str, *of: Node, **rest: object) -> Spec:
+        """An aggregate over the labelled table, also where there is a log beside it."""
+        spec = make(kind, *of, **rest)
+        return replace(spec, source="rows") if self.engine.events is not None else spec
+
+    def profile(self, kind: str, *of: Node, **rest: object) -> Spec:
+        """An aggregate over the entity's events."""
+        whole = (self.whole_log and not rest.get("over")) or (kind == "peak" and self.whole_log)
+        return make(kind, *of, by=(self.layout.entity,), whole=whole, **rest)
+
+    def log_keys(self, focus: Focus) -> list[Node]:
+        """The log's keys other than the entity: those in use first, then columns, then readings."""
+        assert self.events is not None
+        place = {name: rank for rank, name in enumerate(focus.columns)}
+        keys = [key for key in self.events.keys if _column(key) != self.layout.entity]
+        return sorted(keys, key=lambda k: (isinstance(k, Spec), place.get(_column(k), len(place))))
+
+
+def _column(node: Node) -> str:
+    return node if isinstance(node, str) else _column(node.of[0])
+
+
+def commonest(text: pl.Series, most: int) -> list[str]:
+    counts = text.drop_nulls().alias("value").value_counts()
+    return counts.sort("count", "value", descending=True)["value"].head(most).to_list()
+
+
+def parts(vector: Spec, size: int) -> list[Spec]:
+    return [make("part", vector, arg=place) for place in range(size)]
+
+
+def in_turns(*streams: Iterator[T]) -> Iterator[T]:
+    """One from each in turn, so that a cap on the total cuts them all alike."""
+    for turn in zip_longest(*streams):
+        yield from (item for item in turn if item is not None)

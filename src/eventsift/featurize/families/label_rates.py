@@ -1,0 +1,42 @@
+"""Smoothed label rates for keys, pairs and triples, with the evidence behind each."""
+
+from collections.abc import Iterator
+
+from eventsift.featurize.families.ground import Focus, Ground, Key, in_turns
+from eventsift.featurize.specs import Node, Spec, make
+
+
+def rate(ground: Ground, key: Key, **rest: object) -> Spec:
+    """When ranking, corrected for the size of each group."""
+    group = ground.layout.group
+    return make("label_rate", by=key, per=(group,) if group else (), **rest)
+
+
+def confidence(ground: Ground, key: Key) -> Spec:
+    assert ground.layout.item
+    return make("confidence", ground.layout.item, by=key, whole=not ground.timed)
+
+
+def propose(ground: Ground, focus: Focus) -> Iterator[Node]:
+    return in_turns(*(_of_key(ground, key) for key in focus.keys))
+
+
+def _of_key(ground: Ground, key: Key) -> Iterator[Node]:
+    yield rate(ground, key)
+    yield rate(ground, key, arg=1)
+    yield confidence(ground, key) if ground.layout.item else make("label_count", by=key)
+    if not ground.timed:
+        return
+    if ground.hindsight:
+        yield rate(ground, key, whole=True, arg=1)
+    yield make("last_label", by=key)
+    yield make("since_positive", by=key)
+    yield make("positives", by=key)
+    if ground.engine.release.delay is None:
+        return  # Labels then come in blocks, so a window would only measure the block's age.
+    windows = ground.rows.long_windows(5)
+    yield from (rate(ground, key, over=window, arg=1) for window in windows)
+    yield make("since_negative", by=key)
+    for window in windows[::-2]:
+        yield make("since_first_positive", by=key, over=window)
+        yield make("positives", by=key, over=window)

@@ -1,0 +1,124 @@
+"""A profile of each entity's events: how many, how varied, how regular, how bursty."""
+
+from collections.abc import Iterator
+from itertools import permutations
+
+from eventsift.featurize.families import within_row
+from eventsift.featurize.families.ground import DAY, HOUR, MINUTE, Focus, Ground, Survey, in_turns
+from eventsift.featurize.specs import Node, make
+from eventsift.tables import TIME
+
+BUSY = 10  # Events from which a sub-key counts as a busy one.
+
+
+def propose(ground: Ground, focus: Focus) -> Iterator[Node]:
+    log = ground.events
+    if log is None:
+        return
+    keys = ground.log_keys(focus)
+    clocks = time_keys(ground, log)
+    yield ground.profile("count")
+    yield from (ground.profile("mean", flag) for flag in within_row.containments(log))
+    streams = [
+        in_turns(*(_variety(ground, key) for key in keys + clocks)),
+        in_turns(*(_amounts(ground, number) for number in _numbers(ground, log))),
+    ]
+    if log.frame.timed:
+        streams.append(_rhythm(ground, log, keys))
+    if focus.round:
+        streams.append(_within(ground, keys[:5] + clocks[:2]))
+    yield from in_turns(*streams)
+
+
+def time_keys(ground: Ground, log: Survey) -> list[Node]:
+    if not log.frame.timed:
+        return []
+    clock = ground.layout.clock
+    known = clock is not None and clock.known
+    lengths = [HOUR, DAY, MINUTE] if known else log.windows((ground.layout.entity or "",), 3)
+    periods: list[Node] = [make("period", TIME, over=n) for n in lengths if n < log.span]
+    gap = make("gap", by=(ground.layout.entity,))
+    return [*periods, *within_row.calendar(ground, log, TIME)[:2], gap]
+
+
+def _numbers(ground: Ground, log: Survey) -> list[Node]:
+    layout = ground.layout
+    ids = [make("number", name or "") for name in (layout.entity, layout.counterpart)]
+    texts = [n for n in within_row.text_numbers(log) if n.of != (layout.entity,)]
+    return [n for n in log.numbers if n not in ids] + texts
+
+
+def _amounts(ground: Ground, number: Node) -> Iterator[Node]:
+    yield from (ground.profile(kind, number) for kind in ("mean", "spread", "most", "least", "sum"))
+    if ground.whole_log:
+        yield ground.profile("quantile", number, arg=0.5)
+    else:
+        yield ground.profile("last", number)
+        yield from (ground.profile("mean", number, over=window) for window in _windows(ground))
+
+
+def _windows(ground: Ground) -> list[int]:
+    assert ground.events and ground.layout.entity
+    return ground.events.windows((ground.layout.entity,))
+
+
+def _variety(ground: Ground, key: Node) -> Iterator[Node]:
+    profile = ground.profile
+    yield profile("distinct", key)
+    yield profile("entropy", key)
+    yield make("ratio", profile("count"), profile("distinct", key))
+    events = make("count", by=(ground.layout.entity, key), whole=ground.whole_log)
+    if ground.whole_log:
+        yield make("ratio", profile("most", events, per=(key,)), profile("count"))
+        yield from (profile(kind, events, per=(key,)) for kind in ("most", "least", "spread"))
+    else:
+        yield profile("most", events)
+        yield from (profile("distinct", key, over=window) for window in _windows(ground))
+    if ground.events and ground.events.frame.timed:
+        yield make("ratio", profile("distinct", key), profile("span"), arg=60)
+
+
+def _rhythm(ground: Ground, log: Survey, keys: list[Node]) -> Iterator[Node]:
+    profile, entity = ground.profile, ground.layout.entity
+    gap = make("gap", by=(entity,))
+    yield profile("span")
+    yield make("ratio", profile("count"), profile("span"), arg=60)
+    if ground.timed:
+        yield from (make(kind, by=(entity,)) for kind in ("gap", "age"))
+        yield from (profile("count", over=window) for window in _windows(ground))
+    yield from (profile("peak", over=window) for window in _windows(ground))
+    gaps = [gap]
+    for key in keys[:4]:
+        gaps += [make("gap_to_other", entity or "", by=(key,)), make("gap", by=(entity, key))]
+    for one in gaps:
+        yield profile("mean", make("log", one))
+        yield profile("irregularity", one)
+        if ground.whole_log:
+            yield from (
+                profile("quantile", one, arg=q) for q in (0.5, 0.1, 0.9)[: 3 if one is gap else 1]
+            )
+        yield profile("spread", make("log", one))
+        yield profile("least", one)
+    for date in log.named("time"):
+        yield from (profile(kind, make("minus", TIME, date)) for kind in ("least", "mean"))
+    for date in ground.rows.named("time"):
+        yield make("minus", profile("least", TIME), date)
+
+
+def _within(ground: Ground, keys: list[Node]) -> Iterator[Node]:
+    """How varied one column is within each value of another, such as IPs per auction."""
+    profile, entity = ground.profile, ground.layout.entity
+    if not ground.whole_log:
+        return
+    for sub, key in sorted(permutations(keys, 2), key=lambda p: sum(map(keys.index, p))):
+        inside = (entity, sub)
+        variety = make("distinct", key, by=inside, whole=True)
+        events = make("count", by=inside, whole=True)
+        yield profile("mean", variety, per=(sub,))
+        yield profile("most", variety, per=(sub,))
+        per_event = make("ratio", variety, events)
+        yield profile(
+            "mean", make("where", per_event, make("above", events, arg=BUSY - 1)), per=(sub,)
+        )
+        yield profile("mean", make("entropy", key, by=inside, whole=True), per=(sub,))
+        yield profile("most", make("count", by=(*inside, key), whole=True))

@@ -1,0 +1,162 @@
+"""Kinds that are only a graph of simpler specs, and so need no kernel of their own."""
+
+from dataclasses import replace
+
+from eventsift.featurize.engine.scopes import WITH_ITSELF
+from eventsift.featurize.specs import Node, Spec, kind, make
+from eventsift.tables import LABEL, TIME
+
+SMOOTHING = 10  # Labels' worth of the overall rate that a key's rate starts from.
+
+
+def _same_scope(spec: Spec, kind: str, *of: Node, **changes: object) -> Spec:
+    """Another aggregate over the same key, source and window."""
+    blank = {"kind": kind, "of": of, "per": (), "arg": None, "title": None}
+    return replace(spec, **(blank | changes))  # type: ignore[arg-type]
+
+
+def _on_events(spec: Spec, kind: str, *of: Node, **changes: object) -> Spec:
+    """The same, but asked of each of the source's own events."""
+    return _same_scope(spec, kind, *of, **({"by": spec.on or spec.by, "on": ()} | changes))
+
+
+def _labels(spec: Spec, kind: str, of: Node, **changes: object) -> Spec:
+    return _same_scope(spec, kind, of, source="labels", **changes)
+
+
+def _trials(spec: Spec) -> Spec:
+    """With `per` naming the group, a candidate among many counts for less than one of two."""
+    if spec.per:
+        return make("exposure", LABEL, make("count", by=spec.per, source="group"))
+    return make("labelled", LABEL)
+
+
+@kind("composite", "label rate {by} {when}", reads_labels=True)
+def label_rate(spec: Spec) -> Spec:
+    overall = {"by": (), "on": (), "over": None}
+    prior = make(
+        "ratio",
+        _labels(spec, "sum", LABEL, **overall),
+        _labels(spec, "sum", _trials(spec), **overall),
+    )
+    hits, trials = _labels(spec, "sum", LABEL), _labels(spec, "sum", _trials(spec))
+    return make("smoothed", hits, trials, prior, arg=SMOOTHING if spec.arg is None else spec.arg)
+
+
+@kind("composite", "number of known labels {by} {when}", reads_labels=True, gives="count")
+def label_count(spec: Spec) -> Spec:
+    return _labels(spec, "sum", make("labelled", LABEL))
+
+
+@kind("composite", "number of known positives {by} {when}", reads_labels=True)
+def positives(spec: Spec) -> Spec:
+    return _labels(spec, "sum", LABEL)
+
+
+@kind("composite", "latest known label {by}", reads_labels=True)
+def last_label(spec: Spec) -> Spec:
+    return _labels(spec, "last", LABEL)
+
+
+@kind("composite", "seconds since the latest known positive {by} {when}", reads_labels=True)
+def since_positive(spec: Spec) -> Spec:
+    return make("minus", TIME, _labels(spec, "most", make("where", TIME, LABEL)))
+
+
+@kind("composite", "seconds since the first known positive {by} {when}", reads_labels=True)
+def since_first_positive(spec: Spec) -> Spec:
+    return make("minus", TIME, _labels(spec, "least", make("where", TIME, LABEL)))
+
+
+@kind("composite", "seconds since the latest known negative {by} {when}", reads_labels=True)
+def since_negative(spec: Spec) -> Spec:
+    negative = make("at_most", LABEL, arg=0)
+    return make("minus", TIME, _labels(spec, "most", make("where", TIME, negative)))
+
+
+@kind("composite", "confidence in the label rate {by}", "key", reads_labels=True)
+def confidence(spec: Spec) -> Spec:
+    """`of` is the item: views that are spread over many items say less about any one."""
+    items = _same_scope(spec, "distinct", *spec.of, source="rows")
+    return make("confidence_from", _same_scope(spec, "label_count"), items)
+
+
+@kind("composite", "entropy of {0} {by} {when}", "key", forbids=("over",))
+def entropy(spec: Spec) -> Spec:
+    pair = (spec.on or spec.by) + spec.of
+    if spec.whole:
+        sizes = _on_events(spec, "count", by=pair, arg=WITH_ITSELF)
+        logs = _same_scope(spec, "sum", make("times_log", sizes), per=spec.of)
+        total = _same_scope(spec, "sum", sizes, per=spec.of)
+    else:
+        earlier = _on_events(spec, "ordinal", by=pair)
+        logs = _same_scope(spec, "sum", make("times_log_step", earlier))
+        total = _same_scope(spec, "sum", make("above", earlier, arg=-1))
+    return make("entropy_from", logs, total)
+
+
+@kind("composite", "most events {by} within {over} before another", needs=("over",))
+def peak(spec: Spec) -> Spec:
+    return _same_scope(spec, "most", _on_events(spec, "count", whole=False), over=None)
+
+
+@kind("composite", "seconds from the first to the last event {by} {when}")
+def span(spec: Spec) -> Spec:
+    return make("minus", _same_scope(spec, "most", TIME), _same_scope(spec, "least", TIME))
+
+
+@kind("composite", "{0} against its mean {by} {when}", "number")
+def against_usual(spec: Spec) -> Spec:
+    return make("ratio", spec.of[0], _same_scope(spec, "mean", *spec.of))
+
+
+@kind("composite", "standard deviations of {0} from its mean {by} {when}", "number")
+def deviations(spec: Spec) -> Spec:
+    apart = make("minus", spec.of[0], _same_scope(spec, "mean", *spec.of))
+    return make("ratio", apart, _same_scope(spec, "spread", *spec.of))
+
+
+@kind("composite", "spread of {0} against its mean {by} {when}", "number")
+def irregularity(spec: Spec) -> Spec:
+    return make("ratio", _same_scope(spec, "spread", *spec.of), _same_scope(spec, "mean", *spec.of))
+
+
+@kind("composite", "share of events {by} {when} that have this {0}", "key")
+def share(spec: Spec) -> Spec:
+    narrow = _same_scope(spec, "count", by=spec.by + spec.of, on=spec.on and spec.on + spec.of)
+    return make("ratio", narrow, _same_scope(spec, "count"))
+
+
+@kind("composite", "whether this is the first event {by} {when}")
+def first_sighting(spec: Spec) -> Spec:
+    return make("at_most", _same_scope(spec, "count"), arg=0)
+
+
+@kind("composite", "whether {0} changed since the previous event {by}", "key")
+def changed(spec: Spec) -> Spec:
+    return make("differs", spec.of[0], _same_scope(spec, "last", *spec.of))
+
+
+@kind("composite", "step from the previous {0} {by} to this one", "key", gives="key")
+def transition(spec: Spec) -> Spec:
+    return make("together", _same_scope(spec, "last", *spec.of), spec.of[0])
+
+
+@kind("composite", "seconds since the previous event {by}, if by another {0}", "key")
+def gap_to_other(spec: Spec) -> Spec:
+    return make("where", _same_scope(spec, "gap"), _same_scope(spec, "changed", *spec.of))
+
+
+@kind("composite", "rank of {0} in this group", "number", needs=("by",))
+def rank(spec: Spec) -> Spec:
+    return make("rank_within", spec.of[0], make("together", *spec.by))
+
+
+@kind("composite", "{0} minus its mean in this group", "number", needs=("by",))
+def above_rivals(spec: Spec) -> Spec:
+    return make("minus", spec.of[0], _same_scope(spec, "mean", *spec.of, source="group"))
+
+
+@kind("composite", "{0} minus the best in this group", "number", needs=("by",))
+def behind_best(spec: Spec) -> Spec:
+    return make("minus", spec.of[0], _same_scope(spec, "most", *spec.of, source="group"))

@@ -1,0 +1,69 @@
+"""Lookups on the graph of entities: tables frozen at fit, pooled over a row's current links.
+
+A table has one entry per entity or shared value, so a hub costs no more than its own links.
+"""
+
+import numpy as np
+
+from eventsift.errors import InputError
+from eventsift.featurize.engine.bags import with_data
+from eventsift.featurize.engine.digests import find_sorted, pick
+from eventsift.featurize.engine.evaluator import Engine, Table
+from eventsift.featurize.engine.frames import Frame
+from eventsift.featurize.specs import Spec, kind
+
+
+def _everyone(engine: Engine, spec: Spec) -> tuple[Frame, np.ndarray]:
+    if engine.entities is None or spec.reads_labels:
+        raise InputError(
+            f"{spec.name}: neighbours need entities without a time of their own, and a feature "
+            "that reads no label, since a label would come back to its owner."
+        )
+    return engine.entities, engine.numbers(spec.of[1], engine.entities)
+
+
+def _learn_own_values(engine: Engine, spec: Spec) -> Table:
+    everyone, values = _everyone(engine, spec)
+    keys = engine.key(spec.by, everyone)
+    order = np.argsort(keys)
+    return {"keys": keys[order], "values": values[order].astype(np.float32)}
+
+
+@kind(
+    "lookup",
+    "mean, over the {0}, of their {1}",
+    "bag",
+    "number",
+    needs=("by",),
+    learn=_learn_own_values,
+)
+def linked_mean(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndarray:
+    """The bag's values are entities of the column `by`."""
+    bags = engine.bags(spec.of[0], frame).in_use()
+    links = engine.once(frame, ("links", spec.of[0]), spec.of, lambda: bags.over(table["keys"]))
+    links, known = with_data(links, np.ones(links.nnz)), ~np.isnan(table["values"])
+    with np.errstate(invalid="ignore"):
+        return bags.to_rows((links @ np.nan_to_num(table["values"])) / (links @ known))
+
+
+def _learn_holders(engine: Engine, spec: Spec) -> Table:
+    everyone, values = _everyone(engine, spec)
+    bags = engine.bags(spec.of[0], everyone)
+    counted = (bags.owners >= 0) & ~np.isnan(values)
+    held = bags.matrix[bags.owners[counted]]
+    holders = with_data(held, np.ones(held.nnz)).T
+    sizes, sums = holders @ np.ones(counted.sum()), holders @ values[counted]
+    shared = sizes > 1  # A value with one holder would only echo that holder.
+    means = sums[shared] / sizes[shared]
+    return {"keys": bags.tokens[shared], "values": means.astype(np.float32)}
+
+
+@kind("lookup", "mean {1} among those who share the {0}", "bag", "number", learn=_learn_holders)
+def sharers_mean(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndarray:
+    bags = engine.bags(spec.of[0], frame).in_use()
+    held = bags.matrix
+    values = pick(table["values"], find_sorted(table["keys"], bags.tokens[held.indices]), np.nan)
+    ones = np.ones(held.shape[1])
+    sums = with_data(held, np.nan_to_num(values).astype(np.float64)) @ ones
+    with np.errstate(invalid="ignore"):
+        return bags.to_rows(sums / (with_data(held, 1.0 * ~np.isnan(values)) @ ones))

@@ -1,0 +1,187 @@
+"""A feature is a frozen value that names and describes itself."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from itertools import cycle
+from typing import Any, Literal, TypeAlias, TypeVar, Union
+
+from eventsift.tables import LABEL, TIME, describe_duration, format_duration
+
+Node: TypeAlias = Union[str, "Spec"]  # A column's name, or another spec.
+Source = Literal["log", "rows", "labels", "group"]
+Form = Literal["derive", "aggregate", "lookup", "composite"]
+Yield = Literal["number", "count", "key", "bag", "vector"]
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Kind:
+    """One entry of the catalogue: what a spec's `kind` means."""
+
+    form: Form
+    run: Callable[..., Any]
+    words: str  # A template over {0}, {1} (the inputs), {by}, {when}, {over} and {arg}.
+    takes: tuple[str, ...] = ()  # What each `of` must be: number, time, text, key, bag or any.
+    many: bool = False  # Takes any number of inputs.
+    gives: Yield = "number"
+    needs: tuple[str, ...] = ()  # Fields that a spec must set.
+    forbids: tuple[str, ...] = ()
+    arg: Literal["number", "text", "zone"] = "number"
+    reads_labels: bool = False
+    internal: bool = False  # Only composites may use it: alone it would break a rule.
+    rewrite: Callable[["Spec"], "Spec | None"] | None = None  # Into simpler specs, if need be.
+    learn: Callable[..., Any] | None = None  # Builds a lookup's table.
+    parts: tuple[str, ...] = ()  # Words for the columns of a vector.
+
+
+KINDS: dict[str, Kind] = {}
+
+
+def kind(form: Form, words: str, *takes: str, **traits: Any) -> Callable[[F], F]:
+    """Enter a function in the catalogue under its own name."""
+
+    def register(run: F) -> F:
+        KINDS[run.__name__.rstrip("_")] = Kind(form, run, words, takes, **traits)
+        return run
+
+    return register
+
+
+@dataclass(frozen=True)
+class Spec:
+    kind: str
+    of: tuple[Node, ...] = ()
+    by: tuple[Node, ...] = ()
+    over: int | None = None  # Nanoseconds: a window, a half-life or a period.
+    source: Source = "log"  # The log is the rows themselves where there are no events.
+    whole: bool = False  # Later events count too.
+    on: tuple[Node, ...] = ()  # The key in the source, where it differs from `by`.
+    per: tuple[Node, ...] = ()  # Count each value of these once, not each event.
+    arg: str | int | float | None = None
+    title: str | None = field(default=None, compare=False)  # The user's own name for it.
+
+    def __hash__(self) -> int:
+        return hash(self.formula)
+
+    @property
+    def name(self) -> str:
+        return self.title or self.formula
+
+    @cached_property
+    def formula(self) -> str:
+        """A short text that no other spec has, such as `distinct(ip by bidder over 1h)`."""
+        parts = [_listed(self.of)] if self.of else []
+        for word, nodes in (("by", self.by), ("on", self.on), ("per", self.per)):
+            parts += [f"{word} {_listed(nodes)}"] if nodes else []
+        parts += [f"over {format_duration(self.over)}"] if self.over else []
+        parts += [f"in {self.source}"] if self.source != "log" else []
+        parts += ["whole"] if self.whole else []
+        parts += [f"with {self.arg!r}"] if self.arg is not None else []
+        return f"{self.kind}({' '.join(parts)})"
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return (*self.of, *self.by, *self.on, *self.per)
+
+    @property
+    def taken(self) -> list[tuple[Node, str]]:
+        """Each of `of`, with what the kind takes it as."""
+        return list(zip(self.of, cycle(KINDS[self.kind].takes)))
+
+    @cached_property
+    def expansion(self) -> "Spec | None":
+        """The simpler specs that a composite stands for."""
+        entry = KINDS[self.kind]
+        rewrite = entry.run if entry.form == "composite" else entry.rewrite
+        return rewrite(self) if rewrite else None
+
+    @cached_property
+    def reads_labels(self) -> bool:
+        own = KINDS[self.kind].reads_labels or self.source == "labels"
+        return own or any(reads_labels(node) for node in self.inputs)
+
+    def describe(self) -> str:
+        sentence = in_words(self)
+        return sentence[0].upper() + sentence[1:]
+
+
+def make(kind: str, *of: Node, **rest: Any) -> Spec:
+    """A spec with its inputs written out, as in `make("mean", "amount", by=("card",))`."""
+    return Spec(kind, of, **rest)
+
+
+def formula(node: Node) -> str:
+    if isinstance(node, Spec):
+        return node.formula
+    return node if node.replace(".", "_").lstrip("@").isidentifier() else repr(node)
+
+
+def _listed(nodes: Iterable[Node]) -> str:
+    return ", ".join(map(formula, nodes))
+
+
+def reads_labels(node: Node) -> bool:
+    return node.reads_labels if isinstance(node, Spec) else node == LABEL
+
+
+def walk(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Every node that these are made of, themselves included, each once."""
+    seen: set[Node] = set()
+    waiting = list(nodes)
+    while waiting:
+        node = waiting.pop()
+        if node not in seen:
+            seen.add(node)
+            yield node
+            if isinstance(node, Spec):
+                waiting += [node.expansion] if node.expansion else node.inputs
+
+
+def columns_of(nodes: Iterable[Node]) -> set[str]:
+    return {node for node in walk(nodes) if isinstance(node, str)}
+
+
+def in_words(node: Node) -> str:
+    if isinstance(node, str):
+        return {TIME: "time", LABEL: "label"}.get(node, node)
+    inputs = [in_words(one) for one in node.of]
+    if node.kind == "part" and isinstance(node.of[0], Spec):
+        named = KINDS[node.of[0].kind].parts
+        index = int(node.arg or 0)
+        return f"{named[index] if named else f'factor {index + 1}'} of {inputs[0]}"
+    over = describe_duration(node.over) if node.over else ""
+    when = f"in the last {over}" if over else "overall" if node.whole else "so far"
+    by = f"for this {_joined(node.by)}" if node.by else "for everyone"
+    if node.on:
+        by += f" as {_joined(node.on)}"
+    if node.per and not node.reads_labels:
+        when = f"per {_joined(node.per)}"
+    if node.source == "group":
+        by, when = "in this group", ""
+    words = KINDS[node.kind].words.format(
+        *inputs, all=_joined(node.of) or "events", by=by, when=when, over=over, arg=node.arg
+    )
+    return words.strip()
+
+
+def _joined(nodes: Iterable[Node]) -> str:
+    return " and ".join(map(in_words, nodes))
+
+
+def to_json(node: Node) -> Any:
+    """The form that spec files and model folders hold."""
+    if isinstance(node, str):
+        return node
+    held: dict[str, Any] = {"name": node.title} if node.title else {}
+    for part in fields(Spec):
+        value = getattr(node, part.name)
+        if part.name == "title" or value == part.default:
+            continue
+        if part.name == "over":
+            value = format_duration(value)
+        elif isinstance(value, tuple):
+            value = [to_json(one) for one in value]
+            value = value[0] if part.name == "of" and len(value) == 1 else value
+        held[part.name] = value
+    return held

@@ -1,0 +1,91 @@
+"""`drift`: two tables side by side, and the same two repaired."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from eventsift.errors import InputError
+from eventsift.featurize.engine.evaluator import Engine
+from eventsift.featurize.engine.frames import Frame
+from eventsift.learners import Setup
+from eventsift.pipeline.given_features import as_column
+from eventsift.progress import say
+from eventsift.selection.drift import Adversary, Drift
+from eventsift.tables import Layout, RawTable, Source, TableOptions, learn_layout, read_table
+from eventsift.tables.raw import listing, match_column
+
+_MOST_ROWS = 40_000
+_MOST_REPAIRS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    drift: Drift
+    skipped: list[str]  # Columns found on one side only.
+    layout: Layout
+    raw: tuple[RawTable, RawTable]
+    typed: tuple[pl.DataFrame, pl.DataFrame]
+
+    def to_json(self) -> dict[str, Any]:
+        return self.drift.to_json() | {"skipped": self.skipped}
+
+    def repaired(self, side: int) -> pl.DataFrame:
+        """A table as it was given, with its joined columns, after the repairs."""
+        typed, table = self.typed[side], self.raw[side].frame
+        own = self.layout.inputs["rows"]
+        table = table.with_columns(
+            typed[n] for n, c in self.layout.rows.items() if n not in own and not c.key
+        )
+        frame = Frame(typed)
+        for repair in self.drift.repairs:
+            name = match_column(repair.column, table.columns) or repair.column
+            if repair.replacement is None:
+                table = table.drop(name)
+            else:
+                value = Engine(frame).value(repair.replacement, frame)
+                table = table.with_columns(as_column(repair.replacement, value).alias(name))
+        return table
+
+
+def compare(
+    train: Source,
+    test: Source,
+    options: TableOptions,
+    test_join: Sequence[Any],
+    classifier: str,
+    setup: Setup,
+) -> Comparison:
+    encoding = options.encoding or "utf-8"
+    first = read_table(train, name="the training table", encoding=encoding)
+    second = read_table(test, name="the test table", encoding=encoding)
+    matches = {name: match_column(name, second.frame.columns) for name in first.frame.columns}
+    alone = [name for name, match in matches.items() if match is None]
+    skipped = alone + [name for name in second.frame.columns if name not in matches.values()]
+    if skipped:
+        say(f"Skipped, since only one table has them: {listing(skipped, 50)}.")
+    if len(alone) == len(matches):
+        raise InputError(f"{first.name} and {second.name} share no column. Check the two paths.")
+    ignoring = replace(options, ignore=(*options.ignore, *alone))
+    layout, sides, rows, _ = learn_layout(ignoring, first)
+    others = layout.read_rows(second, sides.refreshed(layout, test_join), labelled=False)[0]
+    adversary = Adversary((rows, others), list(layout.rows.values()), setup, _MOST_ROWS, classifier)
+    if (drift := adversary.examine(_MOST_REPAIRS)) is None:
+        raise InputError("There is too little to compare: each table needs 20 rows and a column.")
+    return Comparison(drift, skipped, layout, (first, second), (rows, others))
+
+
+def as_text(result: dict[str, Any]) -> str:
+    verdict = "The tables differ" if result["drifts"] else "No drift"
+    lines = [
+        f"{verdict}: a classifier tells them apart with a held-out AUC of {result['auc']:.3f}."
+    ]
+    for entry in result["evidence"]:
+        lines.append(f"  {entry['column']}")
+        lines += [
+            f"    {side}: {', '.join(entry[side])}" for side in ("train", "test") if entry[side]
+        ]
+    lines += ["Repairs, with the AUC after each:"] if result["repairs"] else []
+    lines += [f"  {r['auc']:.3f}  {r['column']}: {r['action']}" for r in result["repairs"]]
+    return "\n".join(lines)

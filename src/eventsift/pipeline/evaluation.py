@@ -1,0 +1,103 @@
+"""`evaluate`: a model on labelled rows that it has not trained on, alone or against another."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from eventsift.errors import InputError
+from eventsift.featurize.engine.frames import ROW, UNIT
+from eventsift.pipeline.batches import Batch, prepare
+from eventsift.pipeline.model import Model
+from eventsift.pipeline.options import choose_metric
+from eventsift.pipeline.preparing import describes_entities
+from eventsift.pipeline.summary import decisions, measurement, number, other_metrics, plain
+from eventsift.progress import warn
+from eventsift.tables import LABEL, TIME, WEIGHT, Source
+from eventsift.validation.intervals import interval, paired_difference
+from eventsift.validation.metrics import Scored
+
+
+def evaluate_model(
+    model: Model, rows: Source, against: Model | None, metric_name: str | None, **context: Any
+) -> tuple[dict[str, Any], Scored]:
+    """The result, and the scored rows behind it."""
+    metric = choose_metric(metric_name or model.summary["metric"], model.layout)
+    if against and against.layout.group != model.layout.group:
+        raise InputError("--against needs a model of the same task: both rank, or neither does.")
+    models = [model, against] if against else [model]
+    batches = [prepare(one, rows, labelled=True, **context) for one in models]
+    labelled = batches[0].rows[LABEL].is_not_null().to_numpy()
+    if not labelled.any():
+        raise InputError(
+            f"These rows have no labels in a column {model.layout.label!r}. To score them "
+            "without measuring, use predict."
+        )
+    trained = labelled & np.any(list(map(_trained_on, models, batches)), axis=0)
+    honest = bool((labelled & ~trained).any())
+    if not honest:
+        warn("The model was trained on all of these rows, so this result flatters it.")
+    elif trained.any():
+        warn(f"The model was trained on {trained.sum():,} of these rows, which are not measured.")
+    measured = np.flatnonzero(labelled & ~trained if honest else labelled)
+    own = _scored(model, batches[0], batches[0]).take(measured)
+    result = {
+        "metric": metric.name,
+        "estimate": metric(own),
+        "interval": interval(metric, own),
+        "chance": metric.chance(own),
+        "forecast": model.summary["estimate"] if metric.name == model.summary["metric"] else None,
+        "rows": len(measured),
+        "trained_on": trained.sum(),
+        "held_out": honest,
+        "metrics": other_metrics(own, model.layout),
+    }
+    if against:
+        other = _scored(against, batches[1], batches[0]).take(measured)
+        difference, *ends = paired_difference(metric, own, other)
+        better = None if ends[0] <= 0 <= ends[1] else (difference > 0) == metric.higher_is_better
+        result["against"] = {
+            "estimate": metric(other),
+            "difference": difference,
+            "interval": ends,
+            "better": None if np.isnan(difference) else better,
+        }
+    return plain(result), own
+
+
+def _trained_on(model: Model, batch: Batch) -> np.ndarray:
+    held, due = model.state.history.rows.drop_nulls(LABEL), model.state.last_due
+    held = held if due is None else held.filter(pl.col(TIME) <= due)
+    known_by = UNIT if describes_entities(model.layout) else ROW
+    seen = batch.rows[known_by].is_in(held[known_by].implode())
+    return batch.rows[UNIT].is_in(batch.rows[UNIT].filter(seen).implode()).to_numpy()
+
+
+def _scored(model: Model, batch: Batch, truth: Batch) -> Scored:
+    layout, rows, threshold = model.layout, truth.rows, model.ensemble.recipe.threshold
+    scores, units = model.scores(batch), rows[UNIT].to_numpy()
+    by_entity = layout.entity and layout.entity in rows.columns
+    return Scored(
+        rows[LABEL].to_numpy(),
+        scores,
+        rows[WEIGHT].to_numpy() if WEIGHT in rows.columns else None,
+        groups=units if layout.group else None,
+        flags=None if threshold is None else scores >= threshold,
+        ties=batch.rows[ROW].to_numpy(),
+        clusters=rows[layout.entity or ""].rank("dense").to_numpy() if by_entity else units,
+    )
+
+
+def as_text(result: dict[str, Any]) -> str:
+    lines = [f"{result['metric']}: {measurement(result)} on {result['rows']:,} rows"]
+    lines.append(
+        f"Chance is {number(result['chance'])}; the forecast was {number(result['forecast'])}."
+    )
+    if "flag_rate" in result["metrics"]:
+        lines.append(f"The model {decisions(result['metrics'])}.")
+    if other := result.get("against"):
+        gap = measurement(other | {"estimate": other["difference"]})
+        verdict = {True: "is better", False: "is worse", None: "cannot be told apart from it"}
+        lines.append(f"The other model gets {number(other['estimate'])}: a difference of {gap}.")
+        lines.append(f"This model {verdict[other['better']]}.")
+    return "\n".join(lines)

@@ -1,0 +1,140 @@
+"""`fit`: read, estimate honestly, train on everything, and keep what scoring needs."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from eventsift.errors import InputError
+from eventsift.featurize.specs import Node, columns_of
+from eventsift.learners import Setup
+from eventsift.pipeline.familiarity import usual_values
+from eventsift.pipeline.folder import load_model
+from eventsift.pipeline.model import Model
+from eventsift.pipeline.options import FitOptions
+from eventsift.pipeline.preparing import Tables, last_due, study_of
+from eventsift.pipeline.state import State
+from eventsift.pipeline.summary import held_out_table, summarise
+from eventsift.progress import Stopwatch, say, warn
+from eventsift.selection.drift import Adversary, Drift
+from eventsift.selection.ensemble import train
+from eventsift.selection.estimate import estimate
+from eventsift.selection.samples import FOR_TRAINING, Sample
+from eventsift.selection.settings import Budget
+from eventsift.selection.study import Study
+from eventsift.tables import TIME, Layout, Source, parse_duration
+
+_DRIFT_ROWS = 6000
+_MOST_REPAIRS = 3
+
+
+def fit_model(source: Source, given: dict[str, Any]) -> tuple[Model, Study]:
+    """The model, and the study that it was trained on."""
+    watch = Stopwatch()
+    like = given.get("like")
+    like = like if like is None or isinstance(like, Model) else load_model(like)
+    options = FitOptions.of(_inherited(like, given) if like else given)
+    if not options.label:
+        raise InputError("Name the column to predict with --label.")
+    budget = _budget(options.budget)
+
+    tables = Tables.read(source, options)
+    if like:
+        _check_alike(like, tables.layout)
+    watch.lap("read")
+    history = tables.history(options.positives_only)
+    study = study_of(tables, history, options)
+    splits = study.plan.outer(study.cases)
+    split_in_words = study.plan.describe(splits, study.cases)
+    say(f"Split: {split_in_words}")
+    watch.lap("encode")
+
+    drift = _drift(tables, study)
+    earlier = replace(like.ensemble.recipe, findings=like.summary) if like else None
+    held_out, recipe = estimate(study, splits, drift.repairs if drift else [], budget, earlier)
+    scores = held_out_table(history, tables.layout, held_out)
+    for column, reason in recipe.left_out.items():
+        warn(f"Left out {column!r}: {reason}. To bring it back, give it a role with --role.")
+    for caution in recipe.findings["cautions"]:
+        warn(caution)
+    if recipe.left_out:  # Rows to score will lack these columns, so they identify nothing.
+        tables = replace(tables, layout=tables.layout.without(recipe.left_out))
+        history = tables.history(options.positives_only)
+        study = study_of(tables, history, options)
+    watch.lap("search")
+
+    sample = Sample(study, FOR_TRAINING)
+    sample.dataset(recipe.inputs, study.engine)
+    watch.lap("features")
+    ensemble = train(recipe, sample)
+    del sample
+    watch.lap("train")
+
+    nodes = recipe.inputs.nodes
+    layout, kept = _narrowed(tables.layout, nodes, study)
+    state = State.of(study, history.keeping(kept), nodes, last_due(tables, options))
+    summary = summarise(study, recipe, held_out, split_in_words, drift)
+    usual = usual_values(
+        tables.rows, [c for c in layout.rows.values() if c.name in columns_of(nodes)]
+    )
+    watch.lap("state")
+    summary["seconds"] = watch.laps
+    sides = replace(tables.sides, layout=layout)
+    return Model(layout, sides, ensemble, state, summary, scores, options.to_json(), usual), study
+
+
+def _budget(length: str | float | None) -> Budget:
+    try:
+        return Budget.of(parse_duration(length) / 1e9 if isinstance(length, str) else length)
+    except InputError as error:
+        raise InputError(f"--budget: {error}") from None
+
+
+def _inherited(like: Model, given: dict[str, Any]) -> dict[str, Any]:
+    """The earlier model's options and roles, under any that the user gives anew."""
+    columns = [*like.layout.rows.values(), *like.layout.events.values()]
+    used = columns_of(like.ensemble.recipe.inputs.nodes)
+    roles = [f"{c.name}={c.role}" for c in columns if c.name in used and c.role != "set"]
+    fresh = {name: value for name, value in given.items() if value is not None}
+    if fresh.keys() & {"min_precision", "max_fpr", "flag_rate"}:
+        fresh = dict.fromkeys(("min_precision", "max_fpr", "flag_rate")) | fresh
+    if "features" in fresh:
+        raise InputError("--like keeps the earlier model's features. Leave out it or --features.")
+    return like.options | {"role": [*like.options["role"], *roles]} | fresh
+
+
+def _check_alike(like: Model, layout: Layout) -> None:
+    used = columns_of(like.ensemble.recipe.inputs.nodes)
+    for own, new in ((like.layout.rows, layout.rows), (like.layout.events, layout.events)):
+        if missing := sorted(used.intersection(own).difference(new)):
+            raise InputError(
+                f"The model given with --like reads {missing[0]!r}, which these tables lack. "
+                "Give the same columns, --events and --join as when it was fitted."
+            )
+
+
+def _drift(tables: Tables, study: Study) -> Drift | None:
+    """Training rows against the test rows, or else early rows against late ones."""
+    rows, layout, settings = tables.rows, tables.layout, study.settings
+    if tables.test is not None:
+        sides = rows, tables.test
+    elif layout.rows_time:
+        late = rows[TIME].to_numpy() > np.quantile(rows[TIME].to_numpy(), 0.7, method="lower")
+        sides = rows.filter(~late), rows.filter(late)
+    else:
+        return None
+    columns = [c for c in study.ground.rows.columns if c.name != layout.entity]
+    setup = Setup(settings.seed, settings.threads)
+    return Adversary(sides, columns, setup, _DRIFT_ROWS).examine(_MOST_REPAIRS)
+
+
+def _narrowed(layout: Layout, nodes: list[Node], study: Study) -> tuple[Layout, set[str]]:
+    """The layout without the joined columns that nothing reads, and the columns to store."""
+    columns = [*layout.rows.values(), *layout.events.values()]
+    used = columns_of(nodes) | set(filter(None, [layout.entity, layout.group, layout.item]))
+    used |= {column.key for column in columns if column.key and column.name in used}
+    used |= set(filter(None, [*layout.keys, layout.counterpart]))
+    if study.ground.events and not layout.group:  # What accounts share explains their rings.
+        used |= set(study.ground.events.named("id")) & set(layout.own_events)
+    own = {*layout.own_rows, *layout.own_events}
+    return layout.without({column.name for column in columns} - used - own), used

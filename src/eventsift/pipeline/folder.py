@@ -1,0 +1,231 @@
+"""A model on disk: JSON, Parquet, safetensors and the boosters' own formats. Never code."""
+
+import io
+import json
+import os
+import tempfile
+import zlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from eventsift.errors import InputError
+from eventsift.featurize.engine.labels import Release
+from eventsift.featurize.specs import to_json
+from eventsift.learners import Setup
+from eventsift.pipeline.history import History
+from eventsift.pipeline.model import Model
+from eventsift.pipeline.options import thread_count
+from eventsift.pipeline.state import State
+from eventsift.selection.ensemble import Ensemble
+from eventsift.selection.recipe import Recipe
+from eventsift.tables import Layout, Sides
+
+FORMAT = 1
+INDEX = "model.json"
+REPORT = "report.html"
+FEATURES = "features.json"
+_FOR_PEOPLE = (REPORT, FEATURES)  # Scoring reads neither, so users may move or change them.
+_DAMAGE = (AttributeError, IndexError, KeyError, TypeError, ValueError, RecursionError, OSError)
+
+
+def check_destination(folder: str | os.PathLike[str]) -> Path:
+    """Refuse a place where saving would fail, or destroy anything but an earlier model."""
+    path = Path(folder).expanduser().resolve()
+    if path.exists() and not (path.is_dir() and (_own_files(path) or not any(path.iterdir()))):
+        raise InputError(f"--out {folder} exists and is not a model. Choose another name.")
+    if Path.cwd().is_relative_to(path):
+        raise InputError(f"--out {folder} is the working folder or holds it. Name a new folder.")
+    parent = next(parent for parent in path.parents if parent.exists())
+    if not (parent.is_dir() and os.access(parent, os.W_OK)):
+        raise InputError(f"Cannot write {folder}: {parent} is not a writable folder.")
+    return path
+
+
+def _own_files(folder: Path) -> set[str]:
+    try:
+        index = json.loads((folder / INDEX).read_bytes())
+        return {INDEX, *_FOR_PEOPLE, *index["files"]} if "eventsift_format" in index else set()
+    except _DAMAGE:
+        return set()
+
+
+def _files(folder: Path) -> list[str]:
+    found = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    return sorted(path.relative_to(folder).as_posix() for path in found)
+
+
+def _checksum(file: Path) -> int:
+    checksum = 0
+    with file.open("rb") as stream:
+        while block := stream.read(1 << 22):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def save_model(model: Model, folder: str | os.PathLike[str]) -> None:
+    target = check_destination(folder)
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".writing-") as scratch:
+            draft, earlier = Path(scratch, "new"), Path(scratch, "old")
+            draft.mkdir(0o700)
+            _write(model, draft)
+            for path in draft.rglob("*"):
+                path.chmod(0o700 if path.is_dir() else 0o600)
+            try:
+                if target.exists():
+                    _carry_over(target, draft)
+                    target.rename(earlier)
+                draft.rename(target)
+            finally:
+                if earlier.exists() and not target.exists():
+                    earlier.rename(target)
+    except (OSError, SafetensorError, pl.exceptions.ComputeError) as error:
+        raise InputError(f"Cannot write the model to {folder}: {error}.") from error
+
+
+def _carry_over(earlier: Path, draft: Path) -> None:
+    """Whatever users put beside a model, such as its scores, outlives it."""
+    for name in set(_files(earlier)) - _own_files(earlier) - set(_files(draft)):
+        (draft / name).parent.mkdir(parents=True, exist_ok=True)
+        os.link(earlier / name, draft / name, follow_symlinks=False)
+
+
+def _write(model: Model, folder: Path) -> None:
+    state, ensemble, layout = model.state, model.ensemble, model.layout
+    state.history.rows.write_parquet(folder / "rows.parquet", compression="lz4")
+    if state.history.events is not None:
+        state.history.events.write_parquet(folder / "events.parquet", compression="lz4")
+    model.held_out.write_parquet(folder / "held_out.parquet")
+    model.sides.save(folder, [*layout.rows, *layout.events])
+    graph = {} if ensemble.graph_nodes is None else {"graph": {"nodes": ensemble.graph_nodes}}
+    names = {
+        "tables": write_arrays(state.tables | graph, folder / "tables.safetensors"),
+        "memory": write_arrays(state.memory, folder / "memory.safetensors"),
+    }
+    for place, bags in enumerate(ensemble.learners):
+        for bag, learner in enumerate(bags):
+            learner.save(folder / f"learner-{place}-{bag}")
+    index = {
+        "eventsift_format": FORMAT,
+        "files": {name: _checksum(folder / name) for name in _files(folder)},
+        "summary": model.summary,
+        "options": model.options,
+        "layout": layout.to_json(),
+        "recipe": ensemble.recipe.to_json(),
+        "bags": list(map(len, ensemble.learners)),
+        "offset": ensemble.offset,
+        "release": asdict(state.release),
+        "clock": state.clock,
+        "last_due": state.last_due,
+        "usual": model.usual,
+        **names,
+    }
+    (folder / INDEX).write_text(json.dumps(index, indent=1, default=str))
+    specs = [to_json(node) for node in ensemble.recipe.inputs.features if not isinstance(node, str)]
+    (folder / FEATURES).write_text(json.dumps(specs, indent=1))
+    if model.report is not None:
+        (folder / REPORT).write_text(model.report, encoding="utf-8")
+
+
+def write_arrays(groups: dict[str, dict[str, np.ndarray]], file: Path) -> list[str]:
+    """Store named groups of named arrays. Returns the groups' names, which `read_arrays` needs."""
+    flat = {
+        f"{place}/{name}": np.ascontiguousarray(array)
+        for place, arrays in enumerate(groups.values())
+        for name, array in arrays.items()
+    }
+    save_file(flat, file)
+    return list(groups)
+
+
+def read_arrays(file: Path, names: list[str]) -> dict[str, dict[str, np.ndarray]]:
+    groups: dict[str, dict[str, np.ndarray]] = {name: {} for name in names}
+    for key, array in load_file(file).items():
+        place, _, name = key.partition("/")
+        groups[names[int(place)]][name] = array
+    return groups
+
+
+def load_model(folder: str | os.PathLike[str], threads: int | None = None) -> Model:
+    path = Path(folder).expanduser()
+    if not (path / INDEX).is_file():
+        problem = f"has no {INDEX}" if path.is_dir() else "is not a folder"
+        raise InputError(f"{folder} {problem}. Name a folder that `eventsift fit --out` wrote.")
+    try:
+        present = _files(path)
+        index = json.loads(_regular(path, INDEX, present).read_bytes())
+        if index["eventsift_format"] > FORMAT:
+            raise InputError(
+                f"{folder} has model format {index['eventsift_format']}, and this version of "
+                f"eventsift reads up to {FORMAT}. Upgrade eventsift."
+            )
+        for name, checksum in index["files"].items():
+            if _checksum(_regular(path, name, present)) != checksum:
+                raise ValueError(f"{name} has changed")
+        if links := [name for name in present if (path / name).is_symlink() and _is_read(name)]:
+            raise ValueError(f"{links[0]} is a link")
+        return _read(path, index, thread_count(threads))
+    except InputError:
+        raise
+    except (*_DAMAGE, SafetensorError, pl.exceptions.PolarsError) as error:
+        raise InputError(
+            f"The model {folder} is damaged ({error}). Copy or fit it again."
+        ) from error
+
+
+def _is_read(name: str) -> bool:
+    """Whether loading may open a file of this name, whatever the index lists."""
+    return name.startswith(
+        ("learner-", "side-", "rows.", "events.", "held_out.", "tables.", "memory.", "report.")
+    )
+
+
+def _regular(folder: Path, name: str, present: list[str]) -> Path:
+    """A link or a stored path could point at any file of the user's, so neither is followed."""
+    if name not in present or (folder / name).is_symlink() or not (folder / name).is_file():
+        raise ValueError(f"{name} is missing, or is not a plain file")
+    return folder / name
+
+
+def _read(folder: Path, index: dict[str, Any], threads: int) -> Model:
+    layout, recipe = Layout.from_json(index["layout"]), Recipe.from_json(index["recipe"])
+    # Read now and parsed on demand, so that a new fit into the folder cannot change them.
+    stems = ["rows", "events"] if layout.events_entity else ["rows"]
+    stored = [(folder / f"{stem}.parquet").read_bytes() for stem in stems]
+
+    def read_history() -> History:
+        return History(*(pl.read_parquet(io.BytesIO(data)) for data in stored))
+
+    blank = History(*(pl.DataFrame(schema=pl.read_parquet_schema(io.BytesIO(d))) for d in stored))
+    tables = read_arrays(folder / "tables.safetensors", index["tables"])
+    graph_nodes = tables.pop("graph", {}).get("nodes")
+    release = Release(index["release"]["delay"], tuple(index["release"]["edges"]))
+    memory = read_arrays(folder / "memory.safetensors", index["memory"])
+    state = State(read_history, blank, release, tables, memory, index["clock"], index["last_due"])
+    learners = [
+        [
+            member.kind.load(
+                folder / f"learner-{place}-{bag}", Setup(0, threads, "cpu", member.params)
+            )
+            for bag in range(bags)
+        ]
+        for place, (member, bags) in enumerate(zip(recipe.members, index["bags"], strict=True))
+    ]
+    return Model(
+        layout,
+        Sides.load(folder, layout),
+        Ensemble(recipe, learners, index["offset"], graph_nodes),
+        state,
+        index["summary"],
+        pl.read_parquet(folder / "held_out.parquet", glob=False),
+        index["options"],
+        index["usual"],
+        (folder / REPORT).read_text(encoding="utf-8") if (folder / REPORT).is_file() else None,
+    )

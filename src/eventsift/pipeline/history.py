@@ -1,0 +1,128 @@
+"""The rows and events that a model has seen, and how new ones join them exactly once."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from eventsift.featurize.engine.digests import EMPTY, combine, digest_column, encode
+from eventsift.featurize.engine.evaluator import Engine, SetColumn
+from eventsift.featurize.engine.frames import HELD, ROW, UNIT, Frame
+from eventsift.tables import LABEL, TIME, Layout, Sides
+
+
+def _content(table: pl.DataFrame, names: Collection[str | None]) -> np.ndarray:
+    digests = np.ones(table.height, np.uint64)
+    for name in dict.fromkeys(names):
+        if name and name in table.columns:
+            digests = combine([digests, digest_column(table[name])], strict=False)
+    return digests
+
+
+def identify_rows(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
+    """Add the digests by which a row is known again and kept with its like."""
+    content = _content(rows, [*layout.keys, layout.group, layout.item, *layout.own_rows, TIME])
+    unit = layout.group or (None if layout.rows_time else layout.entity)
+    rows = rows.with_columns(
+        pl.Series(ROW, content),
+        pl.Series(UNIT, digest_column(rows[unit]) if unit else content),
+        pl.lit(True).alias(HELD),
+    )
+    if layout.group and layout.rows_time:  # Candidates must not see each other's labels.
+        return rows.with_columns(pl.col(TIME).min().over(UNIT))
+    return rows
+
+
+def identify_events(layout: Layout, events: pl.DataFrame) -> pl.DataFrame:
+    content = _content(events, [layout.entity, *layout.own_events, TIME])
+    if not layout.event_id:
+        return events.with_columns(pl.Series(ROW, content))
+    ids = digest_column(events[layout.event_id])
+    repeated = ~pl.Series(ids).is_first_distinct().to_numpy() & (ids != EMPTY)
+    return events.with_columns(pl.Series(ROW, np.where(ids == EMPTY, content, ids))).filter(
+        ~repeated
+    )
+
+
+def counted_once(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
+    """Rows with a key count once, with their last label. Without a key, equal rows all count."""
+    keyed = layout.id or layout.group or (layout.entity and not layout.rows_time)
+    if not keyed or len(encode(rows[ROW].to_numpy(writable=True))) == rows.height:
+        return rows
+    latest = pl.col(LABEL).drop_nulls().last().over(ROW)
+    return rows.with_columns(latest).filter(pl.col(ROW).is_first_distinct())
+
+
+def places_in(held: pl.DataFrame, new: pl.DataFrame) -> np.ndarray:
+    """Where each new row is already held, or -1. The second of equal rows matches the second."""
+    codes = encode(new[ROW].to_numpy(writable=True))
+    found = codes.find(held[ROW].to_numpy(writable=True))
+    places, matching = np.full(new.height, -1), np.flatnonzero(found >= 0)
+    if len(matching):
+        copy = pl.int_range(pl.len()).over("code").alias("copy")
+        old = pl.DataFrame({"code": found[matching], "place": matching}).with_columns(copy)
+        asked = pl.DataFrame({"code": codes.rows}).with_columns(copy)
+        joined = asked.join(old, on=["code", "copy"], how="left", maintain_order="left")
+        places = joined["place"].fill_null(-1).to_numpy()
+    return places
+
+
+def merged(held: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+    """Held rows, then the new ones. A new label replaces the old, unless it is empty."""
+    places = places_in(held, new)
+    if LABEL in held.columns:
+        relabelled = (places >= 0) & new[LABEL].is_not_null().to_numpy()
+        labels = held[LABEL].clone().scatter(places[relabelled], new[LABEL].filter(relabelled))
+        held = held.with_columns(labels)
+    fresh = new.select(held.columns).filter(places < 0)
+    return pl.concat([held, fresh]) if fresh.height else held
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    rows: pl.DataFrame
+    events: pl.DataFrame | None = None
+
+    def plus(self, rows: list[pl.DataFrame], events: pl.DataFrame | None) -> "History":
+        held_rows, held_events = self.rows, self.events
+        for table in rows:
+            held_rows = merged(held_rows, table)
+        if events is not None and held_events is not None:
+            held_events = merged(held_events, events)
+        return History(held_rows, held_events)
+
+    def keeping(self, names: Collection[str]) -> "History":
+        def narrow(table: pl.DataFrame) -> pl.DataFrame:
+            wanted = {*names, TIME, LABEL, ROW, UNIT, HELD}
+            return table.select(table[name] for name in table.columns if name in wanted)
+
+        return History(narrow(self.rows), None if self.events is None else narrow(self.events))
+
+    def latest(self) -> int | None:
+        """The time of the last row or event, if the rows have a time."""
+        if TIME not in self.rows.columns:
+            return None
+        timed = [t for t in (self.rows, self.events) if t is not None and TIME in t.columns]
+        return max(int(t[TIME].to_numpy().max()) for t in timed if t.height)
+
+    def labels(self) -> np.ndarray:
+        return self.rows[LABEL].cast(pl.Float64).to_numpy(writable=True)
+
+    def engine(self, layout: Layout, sides: Sides, **rest: Any) -> Engine:
+        """An engine over this history that sees no label yet."""
+        events = None if self.events is None else Frame(self.events)
+        return Engine(Frame(self.rows), events, sets=set_columns(layout, sides), **rest)
+
+    def entity_ids(self, layout: Layout) -> pl.Series:
+        """Every entity that the rows or the log name."""
+        assert layout.entity and self.events is not None
+        in_log = [self.events[name] for name in (layout.entity, layout.counterpart) if name]
+        named = pl.concat([self.rows[layout.entity], *in_log]).drop_nulls()
+        return named.unique(maintain_order=True)
+
+
+def set_columns(layout: Layout, sides: Sides) -> dict[str, SetColumn]:
+    columns = [*layout.events.values(), *layout.rows.values()]
+    return {c.name: SetColumn(c.key, Frame(sides.sets(c.name))) for c in columns if c.key}

@@ -1,0 +1,109 @@
+"""A fitted model: what scores rows, and what is known of how well."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from eventsift.errors import InputError
+from eventsift.featurize.engine.evaluator import Engine, SetColumn
+from eventsift.featurize.engine.frames import ROW, Frame
+from eventsift.pipeline import results
+from eventsift.pipeline.batches import Batch, prepare
+from eventsift.pipeline.given_features import as_column
+from eventsift.pipeline.history import History, set_columns
+from eventsift.pipeline.state import State
+from eventsift.pipeline.summary import as_text
+from eventsift.selection.ensemble import Ensemble
+from eventsift.tables import Layout, Sides, Source, check_output, write_table
+
+Path: TypeAlias = str | os.PathLike[str]
+
+
+@dataclass(eq=False, repr=False)
+class Model:
+    layout: Layout
+    sides: Sides
+    ensemble: Ensemble
+    state: State
+    summary: dict[str, Any]  # What `fit --json` prints.
+    held_out: pl.DataFrame  # The scores behind the estimate, each from a model blind to its label.
+    options: dict[str, Any]  # Those of the fit that `--like` passes on.
+    usual: dict[str, dict[str, Any]]  # Per column, what it was like at fit.
+    report: str | None = None  # The page that is saved as report.html.
+
+    def __repr__(self) -> str:
+        return as_text(self.summary)
+
+    def predict(
+        self,
+        rows: Source | None = None,
+        *,
+        history: Source | None = None,
+        events: Source | None = None,
+        join: Any = (),
+        unlabelled: bool = False,
+        columns: str | Sequence[str] | None = None,
+        format: str = "rows",
+        top: int | None = None,
+        out: Path | None = None,
+        threads: int | None = None,
+    ) -> pl.DataFrame:
+        """One row per input row, in input order: the keys, `score`, and `flag` or `rank`."""
+        if (rows is None) != unlabelled:
+            raise InputError("Name the rows to score or give --unlabelled, one of the two.")
+        results.check_shape(self.layout, format, top)
+        if out is not None:
+            check_output(out)
+        batch = prepare(self, rows, history=history, events=events, join=join, threads=threads)
+        threshold = self.ensemble.recipe.threshold
+        table = results.scores_table(batch.keys, batch.rows, self.scores(batch), threshold)
+        table = results.picked(results.shaped(table, batch.rows, self.layout, format, top), columns)
+        if out is not None:
+            write_table(table, out)
+        return table
+
+    def scores(self, batch: Batch) -> np.ndarray:
+        def score(frame: Frame) -> pl.DataFrame:
+            rows = self.ensemble.dataset(batch.engine, frame)
+            return pl.DataFrame({"score": self.ensemble.scores(rows)})
+
+        return batch.each(score)["score"].to_numpy()
+
+    def features(self, rows: Source, **context: Any) -> pl.DataFrame:
+        """The model's features for these rows. It takes the same context as `predict`."""
+        batch, nodes = prepare(self, rows, **context), self.ensemble.recipe.inputs.features
+
+        def compute(frame: Frame) -> pl.DataFrame:
+            return pl.DataFrame(batch.engine.compute(nodes, frame, as_column))
+
+        table = batch.each(compute)
+        return pl.DataFrame([*(key for key in batch.keys if key.name not in table), *table])
+
+    def save(self, folder: Path) -> None:
+        from eventsift.pipeline.folder import save_model  # That module imports this one.
+
+        save_model(self, folder)
+
+    @cached_property
+    def sets(self) -> dict[str, SetColumn]:
+        return set_columns(self.layout, self.sides)
+
+    @cached_property
+    def engine(self) -> Engine:
+        """Over the stored history. It is kept, with all that it has computed of the log."""
+        return self.engine_over(self.state.history, self.sets)
+
+    @cached_property
+    def held_rows(self) -> np.ndarray:
+        return np.sort(self.state.history.rows[ROW].to_numpy())
+
+    def engine_over(self, history: History, sets: dict[str, SetColumn]) -> Engine:
+        events = None if history.events is None else Frame(history.events)
+        release, tables = self.state.release, self.state.tables
+        engine = Engine(Frame(history.rows), events, sets=sets, release=release, tables=tables)
+        return engine.seeing(history.labels())

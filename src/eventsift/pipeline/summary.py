@@ -1,0 +1,187 @@
+"""What a fit found, as plain data and as a few lines of text."""
+
+import math
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from eventsift.pipeline.history import History
+from eventsift.selection.drift import Drift
+from eventsift.selection.estimate import HeldOut
+from eventsift.selection.recipe import Recipe
+from eventsift.selection.study import Study
+from eventsift.tables import TIME, Layout
+from eventsift.validation.metrics import Metric, Scored
+
+_SHOWN_FEATURES = 8
+
+
+def summarise(
+    study: Study, recipe: Recipe, held_out: HeldOut, split: str, drift: Drift | None
+) -> dict[str, Any]:
+    settings, layout, findings = study.settings, study.layout, recipe.findings
+    metric, events = settings.metric, study.engine.events
+    families: dict[str, dict[str, Any]] = {}
+    for feature in findings["features"]:
+        family = families.setdefault(feature["family"], {"features": 0, "share": 0.0})
+        family["features"] += 1
+        family["share"] += feature["share"]
+    summary = {
+        "metric": metric.name,
+        **held_out.measure(metric, settings.seed, slice(None)),
+        "parts": {
+            n: held_out.measure(metric, settings.seed, p) for n, p in held_out.parts().items()
+        },
+        "split": split,
+        "task": "ranking" if layout.group else "entities" if events is not None else "rows",
+        "label": layout.label,
+        "data": {
+            "labelled": len(study.rows),
+            "positives": np.count_nonzero(study.cases.labels),
+            "history": len(study.engine.rows),
+            "events": len(events or ()),
+        },
+        "threshold": recipe.threshold,
+        "metrics": other_metrics(held_out.scored, layout),
+        "blend": recipe.blend.method,
+        "leaderboard": findings.get("leaderboard", []),
+        "features": findings["features"],
+        "features_tried": findings.get("tried", 0),
+        "families": dict(sorted(families.items(), key=lambda item: -item[1]["share"])),
+        "left_out": recipe.left_out,
+        "cautions": findings["cautions"],
+        "drift": drift and drift.to_json(),
+        "repairs": findings.get("repairs", []),
+        "pseudo_labels": findings.get("pseudo_labels"),  # None if they were not tried.
+        "hindsight": study.ground.hindsight,
+        "known_in_top": _known_in_top(held_out.scored, study) if settings.positives_only else None,
+    }
+    return plain(summary)
+
+
+def other_metrics(scored: Scored, layout: Layout) -> dict[str, float]:
+    if layout.group:
+        return {name: Metric.parse(name)(scored) for name in ("map@12", "ndcg@10")}
+    assert scored.flags is not None
+    metrics = {name: Metric(name)(scored) for name in ("auc", "ap", "logloss", "accuracy", "f1")}
+    weights, positive, flagged = scored.row_weights, scored.labels > 0, scored.flags > 0
+
+    def share(of: np.ndarray, among: np.ndarray) -> float:
+        return weights[of & among].sum() / (weights[among].sum() or math.nan)
+
+    return metrics | {
+        "precision": share(positive, flagged),
+        "recall": share(flagged, positive),
+        "fpr": share(flagged, ~positive),
+        "flag_rate": share(flagged, flagged | True),
+    }
+
+
+def _known_in_top(scored: Scored, study: Study) -> list[dict[str, int]]:
+    """For lists as long as a team might review, how many held-out known cases they hold."""
+    # With repeated folds each row is held out more than once.
+    copies = max(round(scored.row_weights.sum() / len(study.rows)), 1)
+    order = np.argsort(-scored.scores, kind="stable")
+    depth = np.cumsum(scored.row_weights[order]) / copies
+    found = np.append(0, np.cumsum(scored.labels[order] > 0)) / copies
+    known = round(found[-1])
+    return [
+        {"k": k, "found": round(found[np.searchsorted(depth, k, "right")]), "of": known}
+        for k in (known, 2 * known, 5 * known, 10 * known)
+        if k <= depth[-1]
+    ]
+
+
+def held_out_table(history: History, layout: Layout, held_out: HeldOut) -> pl.DataFrame:
+    scored = held_out.scored
+    keys = (
+        history.rows.select(history.rows[key] for key in layout.keys)[held_out.rows]
+        if layout.keys
+        else None
+    )
+    columns = {"label": scored.labels, "score": scored.scores, "weight": scored.row_weights}
+    if layout.rows_time:
+        columns["time"] = history.rows[TIME].to_numpy()[held_out.rows]
+    table = pl.DataFrame(columns)
+    if keys is None:
+        return table
+    return keys.rename({name: f"{name}_key" for name in columns}, strict=False).hstack(table)
+
+
+def plain(value: Any) -> Any:
+    """As JSON would hold it. An undefined number is None."""
+    if isinstance(value, dict):
+        return {name: plain(one) for name, one in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(one) for one in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def number(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.4f}"
+
+
+def measurement(result: dict[str, Any]) -> str:
+    low, high = result["interval"]
+    return f"{number(result['estimate'])} (95% interval {number(low)} to {number(high)})"
+
+
+def decisions(metrics: dict[str, Any]) -> str:
+    shares = {name: f"{metrics[name] or 0:.1%}" for name in ("flag_rate", "precision", "recall")}
+    return "flags {flag_rate} of rows, with precision {precision} and recall {recall}".format(
+        **shares
+    )
+
+
+def as_text(summary: dict[str, Any]) -> str:
+    lines = [f"{summary['metric']}: {measurement(summary)}; chance is {number(summary['chance'])}"]
+    lines += [f"  {name}: {measurement(part)}" for name, part in summary["parts"].items()]
+    lines.append(f"Measured on {summary['rows']:,} held-out rows. {summary['split']}")
+    if summary["baselines"]:
+        lines += ["", *_ladder(summary)]
+    if summary["known_in_top"] is not None:
+        lines.append("With only positives labelled, the score is an order and not a probability.")
+        top = "  The top {k:,} hold {found:,} of {of:,} held-out known cases."
+        lines += [top.format(**entry) for entry in summary["known_in_top"]]
+    elif summary["threshold"] is not None:
+        lines.append(f"The threshold {summary['threshold']:.4g} {decisions(summary['metrics'])}.")
+    if summary["leaderboard"]:
+        lines += ["", f"{'Learner':24}{'validation':>11}{'training':>10}{'seconds':>9}"]
+    for entry in summary["leaderboard"]:
+        scores = f"{number(entry['validation']):>11}{number(entry['training']):>10}"
+        used = "  used" if entry["used"] else ""
+        lines.append(f"{entry['name']:24}{scores}{entry['seconds']:9.1f}{used}")
+    features, tried = summary["features"], summary["features_tried"]
+    lines += [
+        "",
+        f"{len(features)} features{f', of {tried:,} tried' if tried else ''}. The most useful:",
+    ]
+    lines += [f"{f['share']:5.0%}  {f['description']}" for f in features[:_SHOWN_FEATURES]]
+    families = [f"{name} {one['share']:.0%}" for name, one in summary["families"].items()]
+    lines.append(f"By family: {', '.join(families) or 'none'}.")
+    return "\n".join(lines + _notes(summary))
+
+
+def _ladder(summary: dict[str, Any]) -> list[str]:
+    parts = {"all": summary} | summary["parts"]
+    rungs = {"random order": [part["chance"] for part in parts.values()]}
+    rungs |= {n: [part["baselines"][n] for part in parts.values()] for n in summary["baselines"]}
+    rungs["this model"] = [part["estimate"] for part in parts.values()]
+    lines = [f"{summary['metric']:14}" + "".join(f"{name:>16}" for name in parts)]
+    return lines + [f"{n:14}" + "".join(f"{number(v):>16}" for v in vs) for n, vs in rungs.items()]
+
+
+def _notes(summary: dict[str, Any]) -> list[str]:
+    notes = [f"Left out {name}: {reason}." for name, reason in summary["left_out"].items()]
+    if (drift := summary["drift"]) and drift["drifts"]:
+        notes.append(f"Drift: AUC {drift['auc']:.3f}, from {', '.join(drift['columns'][:4])}.")
+    for repair in summary["repairs"]:
+        verdict = "kept" if repair["kept"] else "not kept, since the label was predicted worse"
+        notes.append(f"  Repair of {repair['column']} ({repair['action']}): {verdict}.")
+    if summary["pseudo_labels"] is not None:
+        notes.append(
+            f"Pseudo-labels: {'used' if summary['pseudo_labels'] else 'tried, and no help'}."
+        )
+    return notes

@@ -1,0 +1,65 @@
+"""The rungs below a ranker. Each is one feature, which can also stand alone as a learner."""
+
+import json
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from eventsift.featurize.families import Ground
+from eventsift.featurize.families.ground import Key
+from eventsift.featurize.families.label_rates import confidence, rate
+from eventsift.featurize.families.ranking import paired
+from eventsift.featurize.specs import Node, Spec, make
+from eventsift.learners import Dataset, Setup
+
+BASELINES = ("ctr", "ctr_blend", "als")
+_MOST_RATES = 8
+
+
+def first_rungs(ground: Ground) -> dict[str, Node]:
+    if not ground.layout.item:
+        return {}
+    rungs = {"ctr": rate(ground, (ground.layout.item,)), "als": paired(ground, "als")}
+    return {name: spec for name, spec in rungs.items() if spec}
+
+
+def blended_rates(ground: Ground, winners: list[Node]) -> Spec:
+    """The mean of the item's rate and the other useful ones, each weighted by its confidence."""
+    assert ground.layout.item
+    keys: list[Key] = [(ground.layout.item,)]
+    for winner in winners:
+        while isinstance(winner, Spec) and winner.kind != "label_rate" and winner.of:
+            winner = winner.of[0]
+        if isinstance(winner, Spec) and winner.kind == "label_rate" and winner.by not in keys:
+            keys.append(winner.by)
+    pairs = [(rate(ground, key), confidence(ground, key)) for key in keys[:_MOST_RATES]]
+    return make("weighted_mean", *(spec for pair in pairs for spec in pair))
+
+
+class Baseline:
+    """Scores by the feature in the column `params["column"]`; by its mean where that is empty."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._column, self._usual = int(setup.params["column"]), 0.0
+
+    def fit(self, train: Dataset, valid: Dataset | None) -> None:
+        known = train.numbers[:, self._column]
+        known = known[~np.isnan(known)]
+        self._usual = float(known.mean()) if len(known) else 0.0
+
+    def tuned(self) -> dict[str, Any]:
+        return {}
+
+    def predict(self, rows: Dataset) -> np.ndarray:
+        return np.nan_to_num(rows.numbers[:, self._column].astype(np.float64), nan=self._usual)
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "baseline.json").write_text(json.dumps(self._usual))
+
+    @classmethod
+    def load(cls, folder: Path, setup: Setup) -> Self:
+        learner = cls(setup)
+        learner._usual = float(json.loads((folder / "baseline.json").read_text()))
+        return learner

@@ -1,0 +1,92 @@
+"""A recipe's learners, trained."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from eventsift.featurize.engine.digests import salted
+from eventsift.featurize.engine.evaluator import Engine
+from eventsift.featurize.engine.frames import Frame
+from eventsift.learners import Dataset, Learner, Setup
+from eventsift.selection.blending import weighted_sum
+from eventsift.selection.recipe import BOOSTERS, Member, Recipe
+from eventsift.selection.samples import Sample
+from eventsift.selection.settings import Settings
+from eventsift.selection.trials import side_by_side
+from eventsift.selection.unlabelled import against_some_unknown, with_pseudo_labels
+
+# PyTorch's seed and threads belong to the whole process, so networks train one at a time.
+_SHARE_A_PROCESS = ("lightgbm", "forest", "linear", "xgboost")
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    recipe: Recipe
+    learners: list[list[Learner]]  # Per member, one for each bag.
+    offset: float  # Log odds that undo the thinning of the training rows.
+    graph_nodes: np.ndarray | None = None
+
+    def dataset(self, engine: Engine, frame: Frame) -> Dataset:
+        return self.recipe.inputs.dataset(engine, frame, self.graph_nodes)
+
+    def scores(self, rows: Dataset) -> np.ndarray:
+        """Probabilities, or an order when ranking."""
+        margins = []
+        for member, bags in zip(self.recipe.members, self.learners, strict=True):
+            mean = weighted_sum([1 / len(bags)] * len(bags), [one.predict(rows) for one in bags])
+            margins.append(member.calibration.slope * (mean + self.offset))
+            margins[-1] += member.calibration.intercept
+        blended, calibration = self.recipe.blend(margins), self.recipe.calibration
+        return calibration(blended) if calibration else blended
+
+
+def fit_learner(
+    member: Member, setup: Setup, settings: Settings, train: Dataset, valid: Dataset | None
+) -> Learner:
+    learner = member.kind(setup)
+    learner.fit(
+        against_some_unknown(train, setup.seed) if settings.positives_only else train, valid
+    )
+    return learner
+
+
+def threads_between(members: list[Member], settings: Settings) -> int:
+    """How many threads may be shared out among learners that train at once."""
+    shareable = all(member.learner in _SHARE_A_PROCESS for member in members)
+    return settings.threads if shareable else 1
+
+
+def train(recipe: Recipe, sample: Sample, *, most_bags: int | None = None) -> Ensemble:
+    study, settings = sample.study, sample.study.settings
+    rows = sample.dataset(recipe.inputs, study.engine)
+    if recipe.pseudo_labels:
+        rows = with_pseudo_labels(rows, sample, recipe.inputs, study.engine)
+    between = threads_between(list(recipe.members), settings)
+
+    def fit(job: tuple[Member, int, int], threads: int) -> Learner:
+        member, bag, bags = job
+        part = rows
+        if settings.bagging == "folds" and bags > 1:
+            folds = salted(sample.cases.units, settings.seed + 7) % np.uint64(bags)
+            part = rows.take(np.setdiff1d(np.arange(len(rows)), np.flatnonzero(folds == bag)))
+        params = member.params | member.tuned
+        if member.learner in BOOSTERS and member.tuned_on and "rounds" not in member.params:
+            # More rows bear more trees than early stopping saw use for.
+            params["rounds"] = round(params["rounds"] * min(len(part) / member.tuned_on, 2) ** 0.5)
+        threads = threads if between > 1 else settings.threads
+        setup = Setup(settings.seed + bag, threads, settings.device, params)
+        return fit_learner(member, setup, settings, part, None)
+
+    counts = [min(_bags(member, sample), most_bags or 1000) for member in recipe.members]
+    jobs = [(m, bag, n) for m, n in zip(recipe.members, counts, strict=True) for bag in range(n)]
+    trained = iter(side_by_side(fit, jobs, between))
+    learners = [[next(trained) for _ in range(count)] for count in counts]
+    return Ensemble(recipe, learners, sample.offset, sample.graph(recipe.inputs)[0])
+
+
+def _bags(member: Member, sample: Sample) -> int:
+    settings = sample.study.settings
+    if settings.bags or settings.positives_only or settings.bagging == "folds":
+        return settings.bags or (10 if settings.positives_only else 5)
+    # A booster varies with its seed, most of all on few rows, where repeats are cheap.
+    return int(np.clip(120_000 // len(sample), 1, 3)) if member.learner in BOOSTERS else 1

@@ -1,0 +1,98 @@
+"""The honest estimate: `choose` runs without some labels, and is then measured on them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from eventsift.progress import steps
+from eventsift.selection.choose import choose
+from eventsift.selection.drift import Repair
+from eventsift.selection.ensemble import train
+from eventsift.selection.recipe import Recipe
+from eventsift.selection.samples import FOR_MEASURING, Sample
+from eventsift.selection.settings import Budget
+from eventsift.selection.study import Study
+from eventsift.validation.intervals import interval
+from eventsift.validation.metrics import Metric, Scored
+from eventsift.validation.splits import Split
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Rows scored by models that never saw their labels."""
+
+    rows: np.ndarray  # In the history.
+    scored: Scored
+    later: np.ndarray
+    new: np.ndarray
+    baselines: dict[str, np.ndarray]
+
+    def parts(self) -> dict[str, np.ndarray]:
+        """The kinds of row that are worth telling apart."""
+        pairs = (("same period", "later", self.later), ("known entities", "new entities", self.new))
+        parts: dict[str, np.ndarray] = {}
+        for first, second, is_second in pairs:
+            if is_second.any() and not is_second.all():
+                parts |= {first: ~is_second, second: is_second}
+        return parts
+
+    def measure(self, metric: Metric, seed: int, rows: np.ndarray | slice) -> dict[str, Any]:
+        scored = self.scored.take(rows)
+        rungs = {name: replace(scored, scores=s[rows]) for name, s in self.baselines.items()}
+        return {
+            "estimate": metric(scored),
+            "interval": list(interval(metric, scored, seed)),
+            "chance": metric.chance(scored),
+            "rows": len(np.unique(self.rows[rows])),
+            "baselines": {name: metric(rung) for name, rung in rungs.items()},
+        }
+
+
+def estimate(
+    study: Study, splits: list[Split], repairs: list[Repair], budget: Budget, like: Recipe | None
+) -> tuple[HeldOut, Recipe]:
+    """The held-out scores, and the recipe for the final model."""
+    results = []
+    for place, split in enumerate(steps(splits, "Validating")):
+        # The rest of the time is for the other splits, the last choice and the training.
+        share = 0.6 if len(splits) == 1 else 0.7 / (len(splits) - place + 1)
+        visible = study.only(study.rows[split.train])
+        recipe, sample = choose(visible, repairs, budget.part(share), like)
+        results.append(_hold_out(study, split, recipe, sample))
+    # After one holdout of a fifth, choosing again would double the time and change little.
+    if len(splits) > 1:
+        recipe = choose(study, repairs, budget.part(0.7), like)[0]
+    return _joined(results), recipe
+
+
+def _hold_out(study: Study, split: Split, recipe: Recipe, trained_on: Sample) -> HeldOut:
+    ensemble = train(recipe, trained_on, most_bags=None if study.settings.positives_only else 2)
+    sample = Sample(study, FOR_MEASURING, split.valid)
+    in_time = split.forward and not study.ground.hindsight
+    rows = sample.dataset(recipe.inputs, study.engine if in_time else trained_on.study.engine)
+    scored = sample.scored(np.arange(len(sample)), ensemble.scores(rows))
+    flags = None if recipe.threshold is None else scored.scores >= recipe.threshold
+    scored = replace(scored, flags=flags, weights=scored.row_weights * split.weights[sample.drawn])
+    baselines = {}
+    for name, node in recipe.baselines.items():
+        values = rows.numbers[:, recipe.inputs.features.index(node)]
+        known = values[~np.isnan(values)]
+        baselines[name] = np.nan_to_num(values, nan=known.mean() if len(known) else 0)
+    later, new = split.later[sample.drawn], split.new[sample.drawn]
+    return HeldOut(sample.rows, scored, later, new, baselines)
+
+
+def _joined(parts: list[HeldOut]) -> HeldOut:
+    def join(arrays: list[Any]) -> Any:
+        return None if arrays[0] is None else np.concatenate(arrays)
+
+    scored = Scored(
+        **{name: join([vars(p.scored)[name] for p in parts]) for name in vars(parts[0].scored)}
+    )
+    if scored.groups is not None:  # With repeats, a group is ranked once by each model.
+        number = np.repeat(np.arange(len(parts)), [len(part.rows) for part in parts])
+        scored = replace(scored, groups=scored.groups ^ number)
+    rows, later, new = (join([vars(p)[name] for p in parts]) for name in ("rows", "later", "new"))
+    baselines = {name: join([p.baselines[name] for p in parts]) for name in parts[0].baselines}
+    return HeldOut(rows, scored, later, new, baselines)

@@ -1,0 +1,67 @@
+"""Everything that was chosen: enough to train a model on any labels, with no choice left."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from eventsift.featurize.spec_files import from_json
+from eventsift.featurize.specs import Node, to_json
+from eventsift.learners import Learner, learner_class
+from eventsift.selection.baselines import BASELINES, Baseline
+from eventsift.selection.blending import Blend
+from eventsift.selection.inputs import Inputs
+from eventsift.validation.calibration import Calibration
+
+BOOSTERS = ("lightgbm", "xgboost", "catboost")
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    learner: str
+    params: dict[str, Any] = field(default_factory=dict)  # Given or searched.
+    tuned: dict[str, Any] = field(default_factory=dict)  # Picked on held-out rows,
+    tuned_on: int = 0  # when training on this many.
+    calibration: Calibration = field(default_factory=Calibration)
+
+    @property
+    def kind(self) -> type[Learner]:
+        return Baseline if self.learner in BASELINES else learner_class(self.learner)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    inputs: Inputs
+    members: tuple[Member, ...]
+    blend: Blend
+    calibration: Calibration | None  # None when ranking, where only the order counts.
+    threshold: float | None
+    baselines: dict[str, Node] = field(default_factory=dict)
+    pseudo_labels: bool = False
+    left_out: dict[str, str] = field(default_factory=dict)  # Columns, with the reason.
+    findings: dict[str, Any] = field(default_factory=dict, compare=False)  # For the summary.
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "inputs": self.inputs.to_json(),
+            "members": [asdict(member) for member in self.members],
+            "blend": asdict(self.blend),
+            "calibration": self.calibration and asdict(self.calibration),
+            "threshold": self.threshold,
+            "baselines": {name: to_json(node) for name, node in self.baselines.items()},
+            "pseudo_labels": self.pseudo_labels,
+            "left_out": self.left_out,
+        }
+
+    @classmethod
+    def from_json(cls, held: dict[str, Any]) -> Self:
+        members = [m | {"calibration": Calibration(**m["calibration"])} for m in held["members"]]
+        return cls(
+            Inputs.from_json(held["inputs"]),
+            tuple(Member(**member) for member in members),
+            Blend(held["blend"]["method"], tuple(held["blend"]["weights"])),
+            held["calibration"] and Calibration(**held["calibration"]),
+            held["threshold"],
+            {name: from_json(node) for name, node in held["baselines"].items()},
+            held["pseudo_labels"],
+            held["left_out"],
+        )

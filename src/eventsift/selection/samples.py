@@ -1,0 +1,135 @@
+"""Rows drawn from a study, in the form that learners take. They still see every event."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from eventsift.featurize.engine.digests import uniform
+from eventsift.featurize.engine.evaluator import Engine
+from eventsift.featurize.engine.frames import ROW, UNIT
+from eventsift.featurize.families.graph import own_traits
+from eventsift.featurize.specs import Node, reads_labels
+from eventsift.learners import Dataset, Graph
+from eventsift.learners.losses import Loss, loss_for
+from eventsift.selection.inputs import Inputs
+from eventsift.selection.study import Study
+from eventsift.tables import WEIGHT
+from eventsift.validation.metrics import Scored
+from eventsift.validation.splits import Split
+
+# At most this many rows in all; this many of the commoner class per rarer one, or else this many.
+Size: TypeAlias = tuple[int, int, int]
+FOR_SEARCH: Size = (80_000, 12, 10_000)
+FOR_TRAINING: Size = (600_000, 30, 50_000)
+FOR_MEASURING: Size = (1_000_000, 100, 300_000)
+
+
+class Sample:
+    def __init__(self, study: Study, size: Size, among: np.ndarray | None = None) -> None:
+        """`among` are places in `study.rows`. Groups stay whole; the rarer class is spared."""
+        self.study = study
+        among = np.arange(len(study.rows)) if among is None else among
+        cases = study.cases.take(among)
+        positive = (cases.labels > 0).astype(np.intp)
+        shares = _shares(np.bincount(positive, minlength=2), size, cases.ranking)
+        self.drawn = np.flatnonzero(uniform(cases.units, study.settings.seed) < shares[positive])
+        self.rows, self.cases = study.rows[among[self.drawn]], cases.take(self.drawn)
+        self.stands_for = 1 / shares[positive[self.drawn]]
+        self.offset = float(np.log(shares[0] / shares[1]))  # Undoes the thinning, in log odds.
+
+        history = study.ground.engine.rows
+        units = history.array(UNIT)
+        framed = np.flatnonzero(np.isin(units, units[self.rows])) if cases.ranking else self.rows
+        # On the history's own frame, what one sample computes is there for the next.
+        if len(history) < max(2 * len(framed), 30_000):
+            framed = np.arange(len(history))
+        self.frame, self.places = history.take(framed), np.searchsorted(framed, self.rows)
+        self.weights = history.array(WEIGHT)[self.rows] if WEIGHT in history.table else None
+        self.groups = self.cases.units.view(np.int64) if cases.ranking else None
+        self._columns: dict[tuple[Node, object], np.ndarray] = {}
+        self._graphs: dict[Inputs, tuple[np.ndarray, Graph]] = {}
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def evidence(self) -> int:
+        return self.cases.evidence()
+
+    @cached_property
+    def splits(self) -> list[tuple[Split, Engine]]:
+        splits = self.study.plan.inner(self.cases)
+        return [(split, self.study.engine_for(split, self.rows[split.valid])) for split in splits]
+
+    @cached_property
+    def held_out(self) -> np.ndarray:
+        """The rows of all splits' validation parts, end to end."""
+        return np.concatenate([split.valid for split, _ in self.splits] or [np.empty(0, np.intp)])
+
+    def matrix(self, nodes: list[Node], engine: Engine) -> np.ndarray:
+        keys = {node: (node, reads_labels(node) and engine.labels) for node in nodes}
+        missing = [node for node, key in keys.items() if key not in self._columns]
+        for node, column in zip(missing, engine.matrix(missing, self.frame).T, strict=True):
+            self._columns[keys[node]] = column[self.places]
+        matrix = np.empty((len(nodes), len(self)), np.float32)
+        for place, node in enumerate(nodes):
+            matrix[place] = self._columns[keys[node]]
+        return matrix.T
+
+    def graph(self, inputs: Inputs) -> tuple[np.ndarray | None, Graph | None]:
+        if not inputs.links:
+            return None, None
+        if inputs not in self._graphs:
+            ground, entity = self.study.ground, self.study.layout.entity or ""
+            traits = own_traits(ground, list(inputs.features))
+            self._graphs[inputs] = inputs.graph(ground.engine, entity, traits)
+        return self._graphs[inputs]
+
+    def dataset(self, inputs: Inputs, engine: Engine) -> Dataset:
+        nodes, graph = self.graph(inputs)
+        links = inputs.linked(engine, self.frame, nodes)
+        matrix = self.matrix([*inputs.features, *inputs.codes], engine)
+        rows = inputs.from_matrix(engine, matrix, None if links is None else links[self.places])
+        return self._labelled(replace(rows, graph=graph))
+
+    def _labelled(self, rows: Dataset) -> Dataset:
+        labels = self.cases.labels.astype(np.float32)
+        return replace(rows, labels=labels, weights=self.weights, groups=self.groups)
+
+    def parts(self, inputs: Inputs) -> list[tuple[Dataset, Dataset]]:
+        """The training and validation rows of each split."""
+        datasets: dict[Engine, Dataset] = {}
+        for _, engine in self.splits:
+            datasets[engine] = datasets.get(engine) or self.dataset(inputs, engine)
+        return [(datasets[e].take(s.train), datasets[e].take(s.valid)) for s, e in self.splits]
+
+    def loss(self, rows: np.ndarray) -> Loss:
+        """Of margins for these rows, with the classes mixed as in the sample."""
+        bare = Dataset(np.empty((len(self), 0)), np.empty((len(self), 0)), ())
+        return loss_for(self._labelled(bare).take(rows))
+
+    def scored(self, rows: np.ndarray, scores: np.ndarray) -> Scored:
+        """Scores for these rows, weighted to stand for all that were not drawn."""
+        weights = self.stands_for if self.weights is None else self.stands_for * self.weights
+        cases = self.cases.take(rows)
+        return Scored(
+            cases.labels,
+            scores,
+            weights[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            ties=self.frame.array(ROW)[self.places[rows]],
+            clusters=cases.units if cases.entities is None else cases.entities,
+        )
+
+
+def _shares(counts: np.ndarray, size: Size, ranking: bool) -> np.ndarray:
+    """The share to keep of negatives and of positives."""
+    most, per_rare, at_least = size
+    if ranking:
+        return np.full(2, min(2 * most / max(counts.sum(), 1), 1.0))
+    rare = min(counts.min(), most / 2)
+    common = min(max(per_rare * rare, at_least), most - rare)
+    quotas = np.array([common, rare] if counts[0] >= counts[1] else [rare, common])
+    return np.where(counts > 0, np.minimum(quotas / np.maximum(counts, 1), 1.0), 1.0)

@@ -1,0 +1,143 @@
+"""The feature search: propose widely, screen cheaply, keep what helps, grow around it."""
+
+import time
+from dataclasses import replace
+from itertools import count, islice
+
+import numpy as np
+
+from eventsift.featurize.families import FAMILIES, Focus
+from eventsift.featurize.families.ground import Key
+from eventsift.featurize.specs import Node, Spec, columns_of, make, walk
+from eventsift.selection.inputs import Inputs
+from eventsift.selection.keys import KeySearch
+from eventsift.selection.samples import Sample
+from eventsift.selection.screen import Screen
+from eventsift.selection.settings import Budget
+from eventsift.selection.trials import Trial, try_out
+
+ROUNDS = 3
+_MOST_IDS = 30
+_FEW_VALUES = 64  # Categories up to this size start as the trees' own.
+_PLENTY = 100  # Cases of the rarer class from which the raw columns need no screening.
+RAW, GIVEN, HIDDEN = "raw columns", "given", "hidden identities"
+
+
+class Search:
+    def __init__(self, sample: Sample, required: dict[Node, str]) -> None:
+        """`required` features are kept whatever they add. Each comes with its family's name."""
+        self.sample, self.ground, self.required = sample, sample.study.ground, required
+        self.screen = Screen(sample)
+        self.keys = KeySearch(sample, self.screen)
+        self.family: dict[Node, str] = dict(required)
+        self.best_keys: list[Key] = []
+        self.tried = 0
+
+    def run(self, budget: Budget) -> Trial:
+        best = self._start()
+        for number in count():
+            started = time.monotonic()
+            # Only a budget buys more rounds, and each of those looks twice as wide.
+            before, best = best, self._round(number, best, budget)
+            stalled = number > 0 and best.loss > 0.998 * before.loss
+            affordable = budget.left > 3 * (time.monotonic() - started) and number < 3 * ROUNDS
+            if budget.spent or ((stalled or number + 1 >= ROUNDS) and not affordable):
+                break
+        return best if budget.spent else self._with_raw_ids(best)
+
+    def _start(self) -> Trial:
+        survey = self.ground.rows
+        plain = [key for key in survey.keys if isinstance(key, str)]
+        merged = {k.of[0]: k for k in survey.keys if isinstance(k, Spec) and k.kind == "spelling"}
+        ids = tuple(merged.get(key, key) for key in plain[:_MOST_IDS])
+        bare = try_out(self.sample, Inputs(tuple(self.required), ids))
+        numbers = [
+            n for n in survey.numbers if n != make("number", self.ground.layout.entity or "")
+        ]
+        self.family = dict.fromkeys(numbers, RAW) | self.family
+        if self.sample.evidence < _PLENTY and self.sample.splits:
+            return bare
+        native = tuple(key for key in ids if survey.distinct(key) <= _FEW_VALUES)
+        features = tuple(dict.fromkeys([*self.required, *numbers]))
+        raw = try_out(self.sample, Inputs(features, ids, native))
+        return raw if raw.loss <= bare.loss else bare
+
+    def _round(self, number: int, best: Trial, budget: Budget) -> Trial:
+        sample, engine = self.sample, self.sample.study.engine
+        self.screen.aim_at(best.margins)
+        width = 2 ** max(number + 1 - ROUNDS, 0)
+        focus = self._focus(number, best, width)
+        events = max(len(engine.rows), len(engine.events or ()))
+        per_family = width * int(np.clip(110 * (2e5 / events) ** 0.35, 25, 140))
+        fresh: dict[Node, str] = {}
+        for family, propose in FAMILIES.items():
+            unseen = (n for n in propose(self.ground, focus) if n not in self.screen.bins)
+            for node in islice(unseen, per_family):
+                fresh.setdefault(node, HIDDEN if self._hides_identity(node) else family)
+        self.family = fresh | self.family
+        self.tried += len(fresh)
+
+        # With a limit, the clock is read between slices. Each slice has some of every family.
+        slices = 1 if budget.deadline is None else 8
+        for first in range(slices):
+            if not (first and budget.spent):
+                nodes = list(fresh)[first::slices]
+                engine.compute(nodes, sample.frame, self.screen.add, f"Search, round {number + 1}")
+
+        held = set(best.inputs.features)
+        candidates = [node for node in self.family if node in self.screen.bins and node not in held]
+        most = int(np.clip(sample.evidence / 10, 10, 40))
+        least_z = (1.5 if sample.evidence >= 10 * _PLENTY else 2.5) + 0.5 * (number > 0)
+        picked = self.screen.pick(candidates, most, least_z)
+        for chosen in (picked, picked[: len(picked) // 4]):
+            if chosen:
+                features = (*best.inputs.features, *chosen)
+                trial = try_out(sample, replace(best.inputs, features=features))
+                if trial.loss < best.loss or not sample.splits:
+                    return self._pruned(trial)
+        return best
+
+    def _focus(self, number: int, best: Trial, width: int) -> Focus:
+        winners = [node for node in best.gains if node in best.inputs.features]
+        columns = list(dict.fromkeys(c for node in best.gains for c in sorted(columns_of([node]))))
+        place = {name: rank for rank, name in enumerate(columns)}
+
+        def promise(number: Node) -> tuple[float, int]:
+            rank = min(place.get(name, len(place)) for name in columns_of([number]))
+            return -best.gains.get(number, 0), rank
+
+        parsed = [w for w in winners if isinstance(w, Spec) and w.kind == "version"]
+        numbers = sorted([*self.ground.rows.numbers, *parsed], key=promise)
+        keys = self.keys.best(20 * width)
+        self.best_keys = self.best_keys or keys
+        # What has worked is extended too, though the errors no longer point at it.
+        used = [w.by for w in winners[:10] if isinstance(w, Spec) and self._is_row_key(w.by)]
+        return Focus(number, list(dict.fromkeys(used[:3] + keys)), numbers, winners, columns)
+
+    def _is_row_key(self, key: Key) -> bool:
+        return bool(key) and all(atom in self.keys.digests for atom in key)
+
+    def _hides_identity(self, node: Node) -> bool:
+        keys = (spec.by for spec in walk([node]) if isinstance(spec, Spec))
+        return any(atom in self.keys.hidden for key in keys for atom in key)
+
+    def _pruned(self, trial: Trial) -> Trial:
+        """Without the inputs that the trees barely use."""
+        if not any(trial.gains.values()):
+            return trial
+        most = int(np.clip(self.sample.evidence / 3, 25, 130))
+        useful = {node for node, gain in islice(trial.gains.items(), most) if gain > 5e-4}
+        inputs = replace(
+            trial.inputs,
+            features=tuple(n for n in trial.inputs.features if n in useful or n in self.required),
+            native=tuple(key for key in trial.inputs.native if make("code", key) in useful),
+        )
+        gains = {node: gain for node, gain in trial.gains.items() if node in inputs.tree_columns}
+        return replace(trial, inputs=inputs, gains=gains)
+
+    def _with_raw_ids(self, best: Trial) -> Trial:
+        others = tuple(key for key in best.inputs.ids if key not in best.inputs.native)
+        if not others:
+            return best
+        trial = try_out(self.sample, replace(best.inputs, native=best.inputs.native + others))
+        return self._pruned(trial) if trial.loss < 0.998 * best.loss else best

@@ -1,0 +1,64 @@
+"""A quick model on a set of inputs, to learn whether they help on held-out rows."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from eventsift.featurize.specs import Node
+from eventsift.learners import Dataset, Setup
+from eventsift.learners.lightgbm import LightGBM
+from eventsift.learners.targets import log_odds
+from eventsift.selection.inputs import Inputs
+from eventsift.selection.samples import Sample
+
+T = TypeVar("T")
+J = TypeVar("J")
+QUICK = {"learning_rate": 0.14, "rounds": 200, "max_bin": 63, "objective": "binary"}
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    inputs: Inputs
+    loss: float  # On the held-out rows.
+    margins: np.ndarray  # Per row of the sample: held out where it ever was.
+    gains: dict[Node, float]  # Each tree column's share, greatest first.
+
+
+def side_by_side(run: Callable[[J, int], T], jobs: Sequence[J], threads: int) -> list[T]:
+    """Run jobs at once, telling each how many threads it may use."""
+    workers = max(min(threads, len(jobs)), 1)
+    if workers == 1:
+        return [run(job, threads) for job in jobs]
+    pool = ThreadPoolExecutor(workers)
+    try:
+        return list(pool.map(lambda job: run(job, threads // workers), jobs))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def try_out(sample: Sample, inputs: Inputs) -> Trial:
+    rate = np.clip(np.mean(sample.cases.labels > 0), 1e-6, 1 - 1e-6)
+    margins = np.full(len(sample), log_odds(rate))
+    columns = inputs.tree_columns
+    gains = np.zeros(len(columns))
+    held_out = [margins[split.valid] for split, _ in sample.splits]
+    if columns and sample.splits:
+        parts = sample.parts(replace(inputs, ids=inputs.native, links=()))
+
+        def fit(part: tuple[Dataset, Dataset], threads: int) -> LightGBM:
+            learner = LightGBM(Setup(sample.study.settings.seed, threads, params=QUICK))
+            learner.fit(*part)
+            return learner
+
+        learners = side_by_side(fit, parts, sample.study.settings.threads)
+        held_out = [one.predict(valid) for one, (_, valid) in zip(learners, parts, strict=True)]
+        gains = np.mean([one.gains() / (one.gains().sum() or 1) for one in learners], axis=0)
+        if len(np.unique(sample.held_out)) < len(sample):
+            margins[sample.splits[0][0].train] = learners[0].predict(parts[0][0])
+        margins[sample.held_out] = np.concatenate(held_out)
+    losses = [sample.loss(s.valid)(m) for (s, _), m in zip(sample.splits, held_out, strict=True)]
+    order = np.argsort(-gains, kind="stable")
+    return Trial(inputs, sum(losses), margins, {columns[i]: float(gains[i]) for i in order})

@@ -1,0 +1,154 @@
+"""Every aggregate and composite against brute force."""
+
+import numpy as np
+import pytest
+from featurize.oracle import any_scope, assert_matches, in_the_past, past_only, reduce, same_key
+from featurize.worlds import FEW, SECOND, engine_of, frame_of, logs, random_log, values_of
+from hypothesis import given
+
+from eventsift.errors import InputError
+from eventsift.featurize.engine.digests import digest_text
+from eventsift.featurize.engine.sweep import Timeline
+from eventsift.featurize.specs import make
+
+KEYS = [{"by": ("k",)}, {"by": ("k", "v")}, {"by": ()}, {"by": ("k",), "on": ("v",)}]
+every_key = pytest.mark.parametrize("key", KEYS, ids=["one", "pair", "none", "crossed"])
+
+
+def past_specs(key):
+    scopes = [key | {"over": over} for over in (None, SECOND, 4 * SECOND)]
+    return [spec for scope in scopes for spec in any_scope(**scope) + past_only(**scope)]
+
+
+def whole_specs(**scope):
+    return [*any_scope(**scope), *(make("quantile", "x", arg=q, **scope) for q in (0, 0.5, 1))]
+
+
+def over_all(events):
+    return lambda spec, row: reduce(spec, row, same_key(spec, row, events))
+
+
+@every_key
+@given(rows=logs)
+@FEW
+def test_rows_read_their_own_past(key, rows):
+    assert_matches(engine_of(rows), past_specs(key), rows, lambda s, r: in_the_past(s, r, rows))
+
+
+@every_key
+@given(rows=logs, log=logs)
+@FEW
+def test_rows_read_the_past_of_a_log(key, rows, log):
+    assert_matches(engine_of(rows, log), past_specs(key), rows, lambda s, r: in_the_past(s, r, log))
+
+
+@given(rows=logs, log=logs)
+@FEW
+def test_a_sample_of_rows_still_sees_every_row(rows, log):
+    engine, specs = engine_of(rows, log), past_specs({"by": ("k",), "source": "rows"})
+    sample = engine.rows.take(np.arange(0, len(rows), 3))
+    assert_matches(engine, specs, rows[::3], lambda s, r: in_the_past(s, r, rows), sample)
+
+
+@every_key
+@pytest.mark.parametrize("whole", [False, True])
+@given(rows=logs, log=logs)
+@FEW
+def test_entities_without_a_time_read_the_whole_log(key, whole, rows, log):
+    specs = whole_specs(**key, whole=whole)
+    specs += [make("span", **key, whole=whole), make("peak", **key, whole=whole, over=2 * SECOND)]
+    assert_matches(engine_of(rows, log, timed=False), specs, rows, over_all(log))
+
+
+@every_key
+@given(rows=logs)
+@FEW
+def test_hindsight_reads_later_events_too(key, rows):
+    specs = [*whole_specs(**key, whole=True), make("next_gap", **key, whole=True)]
+    assert_matches(engine_of(rows), specs, rows, over_all(rows))
+
+
+@every_key
+@pytest.mark.parametrize("whole", [False, True])
+@given(rows=logs, new=logs)
+@FEW
+def test_a_row_without_a_time_does_not_count_itself(key, whole, rows, new):
+    def expect(spec, row):
+        counts = spec.kind in ("count", "first_sighting")
+        return over_all([other for other in rows if not (counts and other is row)])(spec, row)
+
+    engine, specs = engine_of(rows, timed=False), whole_specs(**key, whole=whole)
+    assert_matches(engine, specs, rows, expect)
+    assert_matches(engine, specs, new, expect, frame_of(new, timed=False, held=False))
+
+
+@pytest.mark.parametrize("timed", [False, True])
+@given(rows=logs, history=logs)
+@FEW
+def test_a_group_reads_only_its_own_candidates(timed, rows, history):
+    def against_rivals(spec, row):
+        if (own := row["x"]) is None:
+            return None
+        rivals = [other["x"] for other in same_key(spec, row, rows) if other["x"] is not None]
+        return {
+            "rank": sum(x > own for x in rivals) + (rivals.count(own) + 1) / 2,
+            "above_rivals": own - np.mean(rivals),
+            "behind_best": own - max(rivals),
+        }[spec.kind]
+
+    engine, frame = engine_of(history, timed=timed), frame_of(rows, timed=timed)
+    assert_matches(engine, whole_specs(by=("g",), source="group"), rows, over_all(rows), frame)
+    rivalry = [make(kind, "x", by=("g",)) for kind in ("rank", "above_rivals", "behind_best")]
+    assert_matches(engine, rivalry, rows, against_rivals, frame)
+
+
+@given(rows=logs, log=logs)
+@FEW
+def test_per_counts_each_value_once(rows, log):
+    def events_per_value(spec, row):
+        values = [event["v"] for event in same_key(spec, row, log) if event["v"]]
+        return len(values) / len(set(values)) if values else None
+
+    spec = make("mean", make("count", by=("k", "v"), whole=True), by=("k",), per=("v",))
+    assert_matches(engine_of(rows, log, timed=False), [spec], rows, events_per_value)
+
+
+def test_a_transition_is_the_pair_of_the_last_value_and_this_one():
+    first = random_log(0, 1)[0]
+    engine = engine_of([first | {"t": t, "k": "a", "v": v} for t, v in enumerate("pqpqq")])
+    specs = [make("transition", "v", by=("k",)), make("last", "v", by=("k",))]
+    steps, previous = values_of(engine, specs).values()
+    assert steps[1] == steps[3] and len(set(steps)) == 4
+    assert previous.tolist() == [0, *digest_text(engine.rows.table["v"])[:-1]]
+
+
+def test_a_huge_value_leaves_no_trace_in_later_windows():
+    first = random_log(0, 1)[0]
+    rows = [first | {"t": t, "x": x} for t, x in enumerate([1e18, 0.1, 0.1, 0.1])]
+    specs = [make(kind, "x", over=2 * SECOND) for kind in ("sum", "spread")]
+    assert [values[-1] for values in values_of(engine_of(rows), specs).values()] == [0.2, 0]
+
+
+@pytest.mark.parametrize("scale", [1, SECOND, 2**55, 2**56 + 1])
+def test_times_sort_stably_whatever_their_range(scale):
+    times = np.random.default_rng(0).integers(-100, 100, 3000) * scale + (np.arange(3000) == 7)
+    timeline = Timeline.of(times)
+    assert timeline.order.tolist() == np.argsort(times, kind="stable").tolist()
+    assert timeline.times.tolist() == sorted(times.tolist())
+
+
+@pytest.mark.parametrize(
+    ("spec", "timed", "message"),
+    [
+        (make("count", over=SECOND), False, "a window needs rows that have a time"),
+        (make("gap"), False, "needs rows that have a time"),
+        (make("quantile", "x", arg=0.5), True, "reads the whole log"),
+        (make("count", per=("v",)), True, "'per' needs the whole log"),
+        (make("count", by=("nope",)), True, "column 'nope'"),
+        (make("length", "x"), True, "x is used as text"),
+        (make("sum", make("words", "v")), True, "is used as a number"),
+    ],
+)
+def test_a_spec_that_does_not_fit_the_rows_is_refused(spec, timed, message):
+    with pytest.raises(InputError, match=message):
+        values_of(engine_of(random_log(0, 5), timed=timed), [spec])
