@@ -3,8 +3,6 @@
 import os
 from typing import Any, TypeAlias
 
-import polars as pl
-
 from eventsift.errors import InputError
 from eventsift.featurize.spec_files import SpecSource
 from eventsift.learners import Setup
@@ -30,6 +28,10 @@ def fit(rows: Source, *, out: Path | None = None, **options: Any) -> Model:
     """
     if out is not None:
         check_destination(out)
+    if _on_spark(rows, options):
+        from eventsift import spark
+
+        return spark.fit(rows, out=out, **options)
     model, _study = fit_model(rows, options)
     if out is not None:
         model.save(out)
@@ -45,9 +47,20 @@ def _opened(model: Model | Path, threads: int | None) -> Model:
     return model if isinstance(model, Model) else load(model, threads=threads)
 
 
-def predict(model: Model | Path, rows: Source | None = None, **options: Any) -> pl.DataFrame:
-    """`Model.predict`, for a model or its folder."""
-    return _opened(model, options.get("threads")).predict(rows, **options)
+def _on_spark(rows: Source, options: dict[str, Any]) -> bool:
+    tables = (rows, options.get("events"), options.get("history"))
+    from_spark = any(type(table).__module__.startswith("pyspark.") for table in tables)
+    return from_spark or options.get("spark") is not None
+
+
+def predict(model: Model | Path, rows: Source | None = None, **options: Any) -> Any:
+    """`Model.predict`, for a model or its folder. On Spark, the result is a Spark DataFrame."""
+    opened = _opened(model, options.get("threads"))
+    if _on_spark(rows, options):
+        from eventsift import spark
+
+        return spark.predict(opened, rows, **options)
+    return opened.predict(rows, **options)
 
 
 def features(
@@ -57,17 +70,23 @@ def features(
     model: Model | Path | None = None,
     out: Path | None = None,
     **options: Any,
-) -> pl.DataFrame:
+) -> Any:
     """Compute the given specs, or a model's features, for each row."""
     options = {name: value for name, value in options.items() if value is not None}
+    if (spec is None) == (model is None):
+        raise InputError("Say which features to compute with --spec or --model, one of the two.")
+    if _on_spark(rows, options):
+        from eventsift import spark
+
+        opened = None if model is None else _opened(model, None)
+        return spark.features(rows, spec=spec, model=opened, out=out, **options)
     if out is not None:
         check_output(out)
-    if model is not None and spec is None:
+    if spec is None:
+        assert model is not None
         if extra := sorted(options.keys() - _OF_SCORING):
             raise InputError(f"The model has its own --{extra[0].replace('_', '-')}. Leave it out.")
         table = _opened(model, options.get("threads")).features(rows, **options)
-    elif spec is None or model is not None:
-        raise InputError("Say which features to compute with --spec or --model, one of the two.")
     elif options.keys() <= _OF_ONE_TABLE:
         threads = thread_count(options.pop("threads", None))
         table = compute_given(rows, spec, threads=threads, **options)

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from eventsift.cli.shared import add_columns, add_log, add_threads, add_time, option
+from eventsift.cli.shared import add_columns, add_log, add_spark, add_threads, add_time, option
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -13,6 +13,7 @@ def add_options(parser: ArgumentParser) -> None:
     option(parser, "--model MODEL", "in place of --spec; takes --history, --events and --join")
     option(parser, "--history FILE", "with --model: rows since the fit")
     add_threads(parser)
+    add_spark(parser)
     group = parser.add_argument_group("with --spec")
     add_time(group)
     add_log(group)

@@ -3,7 +3,16 @@
 from argparse import ArgumentParser, BooleanOptionalAction
 from typing import Any
 
-from eventsift.cli.shared import add_columns, add_json, add_log, add_threads, add_time, option, show
+from eventsift.cli.shared import (
+    add_columns,
+    add_json,
+    add_log,
+    add_spark,
+    add_threads,
+    add_time,
+    option,
+    show,
+)
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -76,6 +85,7 @@ def add_options(parser: ArgumentParser) -> None:
     option(group, "--budget 10m", "time to spend: buys a wider search, or caps it")
     option(group, "--seed N", "default: 0", type=int)
     add_threads(group)
+    add_spark(group)
     option(group, "--device NAME", "cpu (default) or cuda")
     add_json(group)
 

@@ -5,10 +5,10 @@ import os
 import sys
 from collections.abc import Sequence
 
-from eventsift.cli import demo, drift, evaluate, features, fit, predict
+from eventsift.cli import demo, drift, evaluate, explain, features, fit, predict, rings, serve
 from eventsift.errors import InputError
 
-COMMANDS = (demo, fit, predict, evaluate, drift, features)
+COMMANDS = (demo, fit, predict, explain, rings, evaluate, drift, features, serve)
 
 
 def build_parser() -> argparse.ArgumentParser:

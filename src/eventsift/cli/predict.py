@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from eventsift.cli.shared import add_context, add_threads, option
+from eventsift.cli.shared import add_context, add_spark, add_threads, option
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -11,6 +11,7 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("rows", metavar="ROWS", nargs="?")
     option(parser, "--unlabelled", "in place of ROWS: every row or entity that had no label")
     add_threads(parser)
+    add_spark(parser)
     group = parser.add_argument_group("the output")
     option(group, "--out FILE", ".csv, .tsv or .parquet", required=True)
     option(group, "--columns A,B=C", "pick and rename, as in sid,label=flag")
@@ -23,4 +24,5 @@ def run(options: dict[str, Any]) -> None:
     import eventsift
     from eventsift.progress import say
 
-    say(f"Wrote {eventsift.predict(**options).height:,} rows to {options['out']}.")
+    eventsift.predict(**options)
+    say(f"Wrote {options['out']}.")

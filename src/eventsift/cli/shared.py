@@ -55,6 +55,10 @@ def add_threads(options: Options) -> None:
     option(options, "--threads N", "default: all cores", type=int)
 
 
+def add_spark(options: Options) -> None:
+    option(options, "--spark MASTER", "run on Spark, as in local[8] or yarn")
+
+
 def add_json(options: Options) -> None:
     option(options, "--json", "print one JSON object and nothing else on stdout")
 

@@ -74,7 +74,9 @@ class Adversary:
         self.columns = {column.name: column for column in columns if column.role != "set"}
         self.sizes = [min(table.height, most_rows) for table in tables]
         drawn = [
-            table.select(self.columns).sample(size, seed=setup.seed) if self.columns else table
+            pl.DataFrame([table[name] for name in self.columns]).sample(
+                size * bool(self.columns), seed=setup.seed
+            )
             for table, size in zip(tables, self.sizes, strict=True)
         ]
         self.frame = Frame(pl.concat(drawn, how="diagonal"))
