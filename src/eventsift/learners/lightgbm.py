@@ -25,7 +25,14 @@ from eventsift.learners.targets import (
     targets_of,
     weights_of,
 )
-from eventsift.learners.trees import CATEGORY, MISSING_LEFT, MISSING_RIGHT, Trees, link_trees
+from eventsift.learners.trees import (
+    CATEGORY,
+    MISSING_LEFT,
+    MISSING_RIGHT,
+    Trees,
+    link_trees,
+    path_effects,
+)
 
 if TYPE_CHECKING:
     import lightgbm
@@ -88,6 +95,12 @@ class LightGBM:
             return np.zeros((0, self._columns + 1))
         shap = self._ask_library(boosting.tree_matrix(rows, self._native), pred_contrib=True)
         return boosting.with_bias(shap, self._columns)
+
+    def effects(self, rows: Dataset) -> np.ndarray:
+        """A rough `contributions`, without the bias, in a fraction of the time."""
+        assert self._trees is not None
+        matrix = np.ascontiguousarray(boosting.tree_matrix(rows, self._native))
+        return path_effects(matrix, _field(self._text, "internal_value", np.float32), self._trees)
 
     def save(self, folder: Path) -> None:
         save_state(folder, {"native": self._native, "columns": self._columns, "tuned": self._tuned})

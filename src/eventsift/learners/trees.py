@@ -56,6 +56,40 @@ def link_trees(children: np.ndarray, split_counts: np.ndarray) -> tuple[np.ndarr
 
 
 @njit(cache=True, nogil=True)
+def _is_listed(value: float, which: float, set_bounds: np.ndarray, set_bits: np.ndarray) -> bool:
+    code = int(value)
+    word = set_bounds[int(which)] + (code >> 5)
+    if code < 0 or word >= set_bounds[int(which) + 1]:
+        return False
+    return (set_bits[word] >> (code & 31)) & 1 == 1
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _is_above(value: float, threshold: float, kind: int) -> bool:
+    return (value > threshold) | (np.isnan(value) & (kind == MISSING_RIGHT))
+
+
+@njit(cache=True, nogil=True)
+def path_effects(matrix: np.ndarray, split_values: np.ndarray, trees: Trees) -> np.ndarray:
+    """Per row and column, how far the column's splits move the score on the way down (Saabas)."""
+    effects = np.zeros(matrix.shape, np.float32)
+    for row in range(len(matrix)):
+        for node in trees.roots:
+            while node >= 0:
+                column, threshold = trees.columns[node], trees.thresholds[node]
+                value, kind = matrix[row, column], trees.kinds[node]
+                if kind == CATEGORY:
+                    right = not _is_listed(value, threshold, trees.set_bounds, trees.set_bits)
+                else:
+                    right = _is_above(value, threshold, kind)
+                child = trees.children[node, int(right)]
+                after = split_values[child] if child >= 0 else trees.leaves[~child, 0]
+                effects[row, column] += after - split_values[node]
+                node = child
+    return effects
+
+
+@njit(cache=True, nogil=True)
 def _add_leaves(
     matrix: np.ndarray,
     totals: np.ndarray,
@@ -82,12 +116,9 @@ def _add_leaves(
                 node = np.uint32(nodes[row])
                 value, kind = matrix[row, np.uint32(columns[node])], kinds[node]
                 if kind == CATEGORY:
-                    which, code = int(thresholds[node]), int(value)
-                    word = set_bounds[which] + (code >> 5)
-                    listed = code >= 0 and word < set_bounds[which + 1]
-                    right = not (listed and (set_bits[word] >> (code & 31)) & 1)
+                    right = not _is_listed(value, thresholds[node], set_bounds, set_bits)
                 else:
-                    right = (value > thresholds[node]) | (np.isnan(value) & (kind == MISSING_RIGHT))
+                    right = _is_above(value, thresholds[node], kind)
                 child = children[node, np.uint32(right)]
                 nodes[row], waiting[count] = child, row
                 count += child >= 0

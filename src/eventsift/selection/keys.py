@@ -39,7 +39,7 @@ class KeySearch:
                 frozenset((*key, atom)): tuple(sorted((*key, atom), key=self._place))
                 for key in level[:beam]
                 for atom in atoms
-                if not any(self.columns[atom] & self.columns[part] - {"@time"} for part in key)
+                if not any(self.columns[atom] & self.columns[part] for part in key)
             }
             merits |= self._measure(list(grown.values()))
             level = sorted(grown.values(), key=lambda key: -merits[key].gain)

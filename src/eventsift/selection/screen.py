@@ -19,6 +19,7 @@ from eventsift.selection.samples import Sample
 
 BINS = 12
 _EDGE_ROWS = 1000
+_FEW_VALUES = 2 * BINS
 _PRIOR = 1.0  # Of curvature that each value starts from: log odds vary by about 1 between values.
 _DAMPING = 0.6  # Of a pick's effect is taken out, so that a strong signal gets a few witnesses.
 
@@ -113,6 +114,22 @@ class Screen:
         spread = np.arange(len(digests), dtype=np.uint64)
         slots = np.where(digests == EMPTY, spread, digests) & np.uint64(size - 1)
         return self._merit(slots.view(np.int64), size)
+
+    def is_ordered(self, values: np.ndarray) -> bool:
+        """Whether neighbouring values have like errors, as amounts do and codes do not."""
+        known = ~np.isnan(values)
+        distinct, codes = np.unique(values[known], return_inverse=True)
+        if len(distinct) <= _FEW_VALUES:
+            return False
+        curves = np.bincount(codes, self.curves[known])
+        slopes = np.bincount(codes, self.slopes[known])
+        slopes -= curves * slopes.sum() / (curves.sum() + _PRIOR)
+        # Each value is one witness, however many rows it has.
+        errors = np.sign(slopes) * np.sqrt(np.abs(slopes) / np.sqrt(curves + _PRIOR))
+        errors -= errors.mean()
+        bins = np.arange(len(distinct)) * BINS // len(distinct)
+        spread = (np.bincount(bins, errors) ** 2 / np.bincount(bins)).sum() / (errors.var() + 1e-12)
+        return bool(spread > 3 * BINS)
 
     def _of_feature(self, node: Node) -> tuple[Merit, np.ndarray]:
         fine = self.bins[node]

@@ -1,6 +1,7 @@
 """The feature search: propose widely, screen cheaply, keep what helps, grow around it."""
 
 import time
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import count, islice
 
@@ -30,7 +31,7 @@ class Search:
         self.screen = Screen(sample)
         self.keys = KeySearch(sample, self.screen)
         self.family: dict[Node, str] = dict(required)
-        self.best_keys: list[Key] = []
+        self.amounts: list[Node] = []
         self.tried = 0
 
     def run(self, budget: Budget) -> Trial:
@@ -43,7 +44,8 @@ class Search:
             affordable = budget.left > 3 * (time.monotonic() - started) and number < 3 * ROUNDS
             if budget.spent or ((stalled or number + 1 >= ROUNDS) and not affordable):
                 break
-        return best if budget.spent else self._with_raw_ids(best)
+        best = best if budget.spent else self._lasting(self._with_raw_ids(best))
+        return replace(best, inputs=self._only(best.inputs, best.gains), fits=[])
 
     def _start(self) -> Trial:
         survey = self.ground.rows
@@ -51,16 +53,23 @@ class Search:
         merged = {k.of[0]: k for k in survey.keys if isinstance(k, Spec) and k.kind == "spelling"}
         ids = tuple(merged.get(key, key) for key in plain[:_MOST_IDS])
         bare = try_out(self.sample, Inputs(tuple(self.required), ids))
+        self.family = dict.fromkeys(survey.numbers, RAW) | self.family
+        self.screen.aim_at(try_out(self.sample, Inputs()).margins)
+        self.amounts = [number for number in survey.numbers if self._is_amount(number)]
+        # A column of a few integers is cheap to offer both ways.
         numbers = [
-            n for n in survey.numbers if n != make("number", self.ground.layout.entity or "")
+            n for n in survey.numbers if n in self.amounts or survey.distinct(n) <= _FEW_VALUES
         ]
-        self.family = dict.fromkeys(numbers, RAW) | self.family
         if self.sample.evidence < _PLENTY and self.sample.splits:
             return bare
         native = tuple(key for key in ids if survey.distinct(key) <= _FEW_VALUES)
         features = tuple(dict.fromkeys([*self.required, *numbers]))
         raw = try_out(self.sample, Inputs(features, ids, native))
         return raw if raw.loss <= bare.loss else bare
+
+    def _is_amount(self, number: Node) -> bool:
+        values = self.ground.engine.numbers(number, self.sample.frame)[self.screen.places]
+        return isinstance(number, str) or self.screen.is_ordered(values)
 
     def _round(self, number: int, best: Trial, budget: Budget) -> Trial:
         sample, engine = self.sample, self.sample.study.engine
@@ -84,15 +93,14 @@ class Search:
                 nodes = list(fresh)[first::slices]
                 engine.compute(nodes, sample.frame, self.screen.add, f"Search, round {number + 1}")
 
-        held = set(best.inputs.features)
+        kept, held = self._only(best.inputs, best.gains), set(best.inputs.features)
         candidates = [node for node in self.family if node in self.screen.bins and node not in held]
         most = int(np.clip(sample.evidence / 10, 10, 40))
         least_z = (1.5 if sample.evidence >= 10 * _PLENTY else 2.5) + 0.5 * (number > 0)
         picked = self.screen.pick(candidates, most, least_z)
         for chosen in (picked, picked[: len(picked) // 4]):
             if chosen:
-                features = (*best.inputs.features, *chosen)
-                trial = try_out(sample, replace(best.inputs, features=features))
+                trial = try_out(sample, replace(kept, features=(*kept.features, *chosen)))
                 if trial.loss < best.loss or not sample.splits:
                     return self._pruned(trial)
         return best
@@ -107,9 +115,8 @@ class Search:
             return -best.gains.get(number, 0), rank
 
         parsed = [w for w in winners if isinstance(w, Spec) and w.kind == "version"]
-        numbers = sorted([*self.ground.rows.numbers, *parsed], key=promise)
+        numbers = sorted([*self.amounts, *parsed], key=promise)
         keys = self.keys.best(20 * width)
-        self.best_keys = self.best_keys or keys
         # What has worked is extended too, though the errors no longer point at it.
         used = [w.by for w in winners[:10] if isinstance(w, Spec) and self._is_row_key(w.by)]
         return Focus(number, list(dict.fromkeys(used[:3] + keys)), numbers, winners, columns)
@@ -122,22 +129,34 @@ class Search:
         return any(atom in self.keys.hidden for key in keys for atom in key)
 
     def _pruned(self, trial: Trial) -> Trial:
-        """Without the inputs that the trees barely use."""
+        """With only the gains of the inputs that the trees make real use of."""
         if not any(trial.gains.values()):
             return trial
         most = int(np.clip(self.sample.evidence / 3, 25, 130))
         useful = {node for node, gain in islice(trial.gains.items(), most) if gain > 5e-4}
-        inputs = replace(
-            trial.inputs,
-            features=tuple(n for n in trial.inputs.features if n in useful or n in self.required),
-            native=tuple(key for key in trial.inputs.native if make("code", key) in useful),
+        kept = self._only(trial.inputs, useful).tree_columns
+        return replace(trial, gains={n: gain for n, gain in trial.gains.items() if n in kept})
+
+    def _only(self, inputs: Inputs, useful: Collection[Node]) -> Inputs:
+        return replace(
+            inputs,
+            features=tuple(n for n in inputs.features if n in useful or n in self.required),
+            native=tuple(key for key in inputs.native if make("code", key) in useful),
         )
-        gains = {node: gain for node, gain in trial.gains.items() if node in inputs.tree_columns}
-        return replace(trial, inputs=inputs, gains=gains)
+
+    def _lasting(self, best: Trial) -> Trial:
+        """Without what helps on the training rows only, such as what holds early and not late."""
+        if self.sample.evidence >= _PLENTY and best.fits:
+            useful = {node for node, worth in best.worth().items() if worth > 0}
+            trial = try_out(self.sample, self._only(best.inputs, useful & best.gains.keys()))
+            if trial.loss <= best.loss:
+                return trial
+        return best
 
     def _with_raw_ids(self, best: Trial) -> Trial:
         others = tuple(key for key in best.inputs.ids if key not in best.inputs.native)
         if not others:
             return best
-        trial = try_out(self.sample, replace(best.inputs, native=best.inputs.native + others))
+        kept = self._only(best.inputs, best.gains)
+        trial = try_out(self.sample, replace(kept, native=kept.native + others))
         return self._pruned(trial) if trial.loss < 0.998 * best.loss else best

@@ -10,6 +10,7 @@ import numpy as np
 from eventsift.featurize.specs import Node
 from eventsift.learners import Dataset, Setup
 from eventsift.learners.lightgbm import LightGBM
+from eventsift.learners.losses import loss_for
 from eventsift.learners.targets import log_odds
 from eventsift.selection.inputs import Inputs
 from eventsift.selection.samples import Sample
@@ -25,6 +26,17 @@ class Trial:
     loss: float  # On the held-out rows.
     margins: np.ndarray  # Per row of the sample: held out where it ever was.
     gains: dict[Node, float]  # Each tree column's share, greatest first.
+    fits: list[tuple[LightGBM, Dataset]]  # Per split: the model, and its held-out rows.
+
+    def worth(self) -> dict[Node, float]:
+        """How much the held-out loss rises without each column's part of the scores."""
+        worth = np.zeros(len(self.inputs.tree_columns))
+        for learner, valid in self.fits:
+            loss, margins, effects = loss_for(valid), learner.predict(valid), learner.effects(valid)
+            slopes = loss.slopes(margins)
+            for place, effect in enumerate(effects.T):
+                worth[place] += effect @ (slopes.hessian_times(effect) / 2 - slopes.gradient)
+        return dict(zip(self.inputs.tree_columns, worth.tolist(), strict=True))
 
 
 def side_by_side(run: Callable[[J, int], T], jobs: Sequence[J], threads: int) -> list[T]:
@@ -45,6 +57,7 @@ def try_out(sample: Sample, inputs: Inputs) -> Trial:
     columns = inputs.tree_columns
     gains = np.zeros(len(columns))
     held_out = [margins[split.valid] for split, _ in sample.splits]
+    fits = []
     if columns and sample.splits:
         parts = sample.parts(replace(inputs, ids=inputs.native, links=()))
 
@@ -54,11 +67,12 @@ def try_out(sample: Sample, inputs: Inputs) -> Trial:
             return learner
 
         learners = side_by_side(fit, parts, sample.study.settings.threads)
-        held_out = [one.predict(valid) for one, (_, valid) in zip(learners, parts, strict=True)]
+        fits = [(one, valid) for one, (_, valid) in zip(learners, parts, strict=True)]
+        held_out = [one.predict(valid) for one, valid in fits]
         gains = np.mean([one.gains() / (one.gains().sum() or 1) for one in learners], axis=0)
         if len(np.unique(sample.held_out)) < len(sample):
             margins[sample.splits[0][0].train] = learners[0].predict(parts[0][0])
         margins[sample.held_out] = np.concatenate(held_out)
     losses = [sample.loss(s.valid)(m) for (s, _), m in zip(sample.splits, held_out, strict=True)]
     order = np.argsort(-gains, kind="stable")
-    return Trial(inputs, sum(losses), margins, {columns[i]: float(gains[i]) for i in order})
+    return Trial(inputs, sum(losses), margins, {columns[i]: float(gains[i]) for i in order}, fits)

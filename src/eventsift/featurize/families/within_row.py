@@ -10,6 +10,7 @@ from eventsift.featurize.specs import Node, Spec, make
 from eventsift.tables import TIME
 
 MOST_VERSIONS = 2000
+_SIGNS = ("ratio", "minus", "times", "plus")
 
 
 def text_numbers(survey: Survey) -> Iterator[Spec]:
@@ -70,10 +71,12 @@ def propose(ground: Ground, focus: Focus) -> Iterator[Node]:
 
 def propose_arithmetic(ground: Ground, focus: Focus) -> Iterator[Node]:
     own = [make("nonzero", n) if _has_placeholder(ground, n) else n for n in focus.numbers[:12]]
-    best = list(dict.fromkeys(focus.winners[:6] + focus.numbers[:2]))
+    # Arithmetic on arithmetic can be told to nobody, and on codes it means nothing.
+    plain = [w for w in focus.winners if isinstance(w, str) or w.kind not in (*_SIGNS, "number")]
+    best = list(dict.fromkeys(plain[:6] + focus.numbers[:2]))
     for numbers in (own[:6], best, own):
         for a, b in combinations(numbers, 2):
-            yield from (make(kind, a, b) for kind in ("ratio", "minus", "times", "plus"))
+            yield from (make(kind, a, b) for kind in _SIGNS)
 
 
 def _has_placeholder(ground: Ground, number: Node) -> bool:
