@@ -3,9 +3,16 @@
 import os
 from typing import Any, TypeAlias
 
+import polars as pl
+
 from eventsift.errors import InputError
 from eventsift.featurize.spec_files import SpecSource
+from eventsift.insight.reasons import Explainer
+from eventsift.insight.rings import rings_table
+from eventsift.insight.single import single_out
+from eventsift.insight.spreadsheets import write_for_spreadsheets
 from eventsift.learners import Setup
+from eventsift.pipeline.batches import prepare
 from eventsift.pipeline.comparison import compare
 from eventsift.pipeline.evaluation import evaluate_model
 from eventsift.pipeline.fitting import fit_model
@@ -14,6 +21,10 @@ from eventsift.pipeline.given_features import compute_given
 from eventsift.pipeline.joined_features import compute_joined
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import FitOptions, listed, thread_count
+from eventsift.progress import Stopwatch, say
+from eventsift.report.entity import entity_page
+from eventsift.report.pages import add_report, drift_page, evaluation_page
+from eventsift.report.rendering import check_page, is_page, write_page
 from eventsift.tables import Source, TableOptions, check_output, write_table
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -32,7 +43,11 @@ def fit(rows: Source, *, out: Path | None = None, **options: Any) -> Model:
         from eventsift import spark
 
         return spark.fit(rows, out=out, **options)
-    model, _study = fit_model(rows, options)
+    model, study = fit_model(rows, options)
+    watch = Stopwatch()
+    add_report(model, study)
+    watch.lap("report")
+    model.summary["seconds"] |= watch.laps
     if out is not None:
         model.save(out)
     return model
@@ -97,6 +112,61 @@ def features(
     return table
 
 
+def explain(
+    model: Model | Path,
+    rows: Source | None = None,
+    *,
+    entity: str | None = None,
+    reasons: int | None = None,
+    history: Source | None = None,
+    events: Source | None = None,
+    join: Any = (),
+    out: Path | None = None,
+    threads: int | None = None,
+) -> pl.DataFrame:
+    """Each row's score and top reasons. With an `out` that ends in .html, one entity's page."""
+    as_page = out is not None and is_page(out)
+    if out is not None:
+        (check_page if as_page else check_output)(out)
+    if reasons is None:
+        reasons = 8 if as_page else 3
+    elif reasons < 1:
+        raise InputError(f"--reasons is {reasons}. Give a whole number from 1.")
+    opened = _opened(model, threads)
+    context: dict[str, Any] = {"history": history, "events": events, "join": join}
+    explainer = Explainer(opened)
+    if as_page or entity is not None or rows is None:
+        name = None if entity is None else str(entity)
+        batch, own, known, name = single_out(opened, rows, name, **context, threads=threads)
+        table = explainer.table(batch, reasons).filter(own)
+        if as_page and out is not None:
+            write_page(entity_page(opened, known, name, table, explainer.basis()), out)
+    else:
+        table = explainer.table(prepare(opened, rows, **context, threads=threads), reasons)
+    say(explainer.basis())
+    if out is not None and not as_page:
+        write_for_spreadsheets(table, out)
+    return table
+
+
+def rings(
+    model: Model | Path,
+    *,
+    entity: str | None = None,
+    events: Source | None = None,
+    max_crowd: int | None = None,
+    out: Path | None = None,
+    threads: int | None = None,
+) -> pl.DataFrame:
+    """Groups that share rare values or act in step: one row per member, the riskiest ring first."""
+    if out is not None:
+        check_output(out)
+    table = rings_table(_opened(model, threads), entity, events, max_crowd, threads)
+    if out is not None:
+        write_for_spreadsheets(table, out)
+    return table
+
+
 def evaluate(
     model: Model | Path,
     rows: Source,
@@ -106,12 +176,18 @@ def evaluate(
     history: Source | None = None,
     events: Source | None = None,
     join: Any = (),
+    out: Path | None = None,
     threads: int | None = None,
 ) -> dict[str, Any]:
     """Measure a model on labelled rows, and with `against` its lead over another model."""
+    if out is not None:
+        check_page(out)
+    opened = _opened(model, threads)
     rival = None if against is None else _opened(against, threads)
     context = {"history": history, "events": events, "join": join, "threads": threads}
-    result, _scored = evaluate_model(_opened(model, threads), rows, rival, metric, **context)
+    result, scored = evaluate_model(opened, rows, rival, metric, **context)
+    if out is not None:
+        write_page(evaluation_page(opened, result, scored), out)
     return result
 
 
@@ -128,6 +204,7 @@ def drift(
     models: str = "lightgbm",
     repaired_train: Path | None = None,
     repaired_test: Path | None = None,
+    out: Path | None = None,
     seed: int = 0,
     threads: int | None = None,
 ) -> dict[str, Any]:
@@ -135,6 +212,8 @@ def drift(
     outputs = {side: path for side, path in enumerate((repaired_train, repaired_test)) if path}
     for path in outputs.values():
         check_output(path)
+    if out is not None:
+        check_page(out)
     options = TableOptions(
         join=listed(join),
         ignore=listed(ignore),
@@ -146,4 +225,7 @@ def drift(
     comparison = compare(train, test, options, listed(test_join), models, setup)
     for side, path in outputs.items():
         write_table(comparison.repaired(side), path)
-    return comparison.to_json()
+    result = comparison.to_json()
+    if out is not None:
+        write_page(drift_page(result), out)
+    return result

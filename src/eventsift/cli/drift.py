@@ -13,6 +13,7 @@ def add_options(parser: ArgumentParser) -> None:
     option(parser, "--test-join NAME=FILE", "rows of a side table for TEST", action="append")
     option(parser, "--time-format FORMAT", "such as %%d/%%m/%%Y, where dates are ambiguous")
     option(parser, "--models NAME", "the classifier: lightgbm (default), catboost or xgboost")
+    option(parser, "--out FILE.html", "also write a page, with the ROC curve and the repairs")
     option(parser, "--repaired-train FILE", "write TRAIN after the repairs")
     option(parser, "--repaired-test FILE", "write TEST after the repairs")
     option(parser, "--seed N", "default: 0", type=int)

@@ -11,6 +11,7 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("rows", metavar="ROWS")
     option(parser, "--against MODEL", "give the paired difference from this model")
     option(parser, "--metric NAME", "default: the one that the model was fitted for")
+    option(parser, "--out FILE.html", "also write a page, with curves and a threshold control")
     add_json(parser)
     add_threads(parser)
     add_context(parser)

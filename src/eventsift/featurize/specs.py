@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import cycle
 from typing import Any, Literal, TypeAlias, TypeVar, Union
 
-from eventsift.tables import LABEL, TIME, describe_duration, format_duration
+from eventsift.tables import LABEL, format_duration
 
 Node: TypeAlias = Union[str, "Spec"]  # A column's name, or another spec.
 Source = Literal["log", "rows", "labels", "group"]
@@ -21,7 +21,7 @@ class Kind:
 
     form: Form
     run: Callable[..., Any]
-    words: str  # A template over {0}, {1} (the inputs), {by}, {when}, {over} and {arg}.
+    words: str  # A template over the inputs {0} and {1}, {values}, {by}, {when}, {over}, {arg}.
     takes: tuple[str, ...] = ()  # What each `of` must be: number, time, text, key, bag or any.
     many: bool = False  # Takes any number of inputs.
     gives: Yield = "number"
@@ -32,7 +32,7 @@ class Kind:
     internal: bool = False  # Only composites may use it: alone it would break a rule.
     rewrite: Callable[["Spec"], "Spec | None"] | None = None  # Into simpler specs, if need be.
     learn: Callable[..., Any] | None = None  # Builds a lookup's table.
-    parts: tuple[str, ...] = ()  # Words for the columns of a vector.
+    parts: tuple[str, ...] = ()  # Templates for the columns of a vector.
 
 
 KINDS: dict[str, Kind] = {}
@@ -102,8 +102,9 @@ class Spec:
         return own or any(reads_labels(node) for node in self.inputs)
 
     def describe(self) -> str:
-        sentence = in_words(self)
-        return sentence[0].upper() + sentence[1:]
+        from eventsift.featurize.wording import Voice  # That module imports this one.
+
+        return Voice().sentence(self)
 
 
 def make(kind: str, *of: Node, **rest: Any) -> Spec:
@@ -143,30 +144,9 @@ def columns_of(nodes: Iterable[Node]) -> set[str]:
 
 
 def in_words(node: Node) -> str:
-    if isinstance(node, str):
-        return {TIME: "time", LABEL: "label"}.get(node, node)
-    inputs = [in_words(one) for one in node.of]
-    if node.kind == "part" and isinstance(node.of[0], Spec):
-        named = KINDS[node.of[0].kind].parts
-        index = int(node.arg or 0)
-        return f"{named[index] if named else f'factor {index + 1}'} of {inputs[0]}"
-    over = describe_duration(node.over) if node.over else ""
-    when = f"in the last {over}" if over else "overall" if node.whole else "so far"
-    by = f"for this {_joined(node.by)}" if node.by else "for everyone"
-    if node.on:
-        by += f" as {_joined(node.on)}"
-    if node.per and not node.reads_labels:
-        when = f"per {_joined(node.per)}"
-    if node.source == "group":
-        by, when = "in this group", ""
-    words = KINDS[node.kind].words.format(
-        *inputs, all=_joined(node.of) or "events", by=by, when=when, over=over, arg=node.arg
-    )
-    return words.strip()
+    from eventsift.featurize.wording import Voice
 
-
-def _joined(nodes: Iterable[Node]) -> str:
-    return " and ".join(map(in_words, nodes))
+    return Voice().words(node)
 
 
 def to_json(node: Node) -> Any:

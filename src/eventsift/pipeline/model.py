@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from html import escape
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,6 +39,38 @@ class Model:
 
     def __repr__(self) -> str:
         return as_text(self.summary)
+
+    def _repr_html_(self) -> str:
+        """In a notebook. The report is framed, so that its styles and script stay its own."""
+        page = f"<pre>{escape(repr(self))}</pre>"
+        if self.report is None:
+            return page
+        frame = 'sandbox="allow-scripts" style="width: 100%; height: 640px; border: 0"'
+        report = f'<iframe title="Report" {frame} srcdoc="{escape(self.report)}"></iframe>'
+        return f"{page}<details><summary>The full report</summary>{report}</details>"
+
+    @property
+    def leaderboard(self) -> pl.DataFrame:
+        """Each learner and blend that was tried, with its validation and training metric."""
+        numbers = dict.fromkeys(("validation", "training", "seconds", "weight"), pl.Float64)
+        schema = {"name": pl.String, **numbers, "used": pl.Boolean}
+        return pl.from_dicts(self.summary["leaderboard"], schema)
+
+    @property
+    def importances(self) -> pl.DataFrame:
+        """The features, most useful first, each in words and with its share of the trees' gain."""
+        texts = dict.fromkeys(("name", "description", "family"), pl.String)
+        return pl.from_dicts(self.summary["features"], {**texts, "share": pl.Float64})
+
+    @property
+    def out_of_fold(self) -> pl.DataFrame:
+        """Labelled rows, each scored by a model that never saw its label: once per repeat."""
+        clock = self.layout.clock
+        if self.layout.rows_time and clock:
+            time = pl.col("time")
+            time = time.cast(pl.Datetime("ns", "UTC")) if clock.dated else time / clock.tick
+            return self.held_out.with_columns(time)
+        return self.held_out
 
     def predict(
         self,

@@ -32,18 +32,18 @@ def times(spec: Spec, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return _finite(a * b)
 
 
-@kind("derive", "{0}, divided by {1}", *TWO)
+@kind("derive", "{0} divided by {1}", *TWO)
 def ratio(spec: Spec, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`arg` is added to the divisor, to steady ratios of small counts."""
     return _finite(a / (b + float(spec.arg or 0)))
 
 
-@kind("derive", "logarithm of 1 plus {0}", "number")
+@kind("derive", "{0} on a log scale", "number")
 def log(spec: Spec, values: np.ndarray) -> np.ndarray:
     return np.sign(values) * np.log1p(np.abs(values))
 
 
-@kind("derive", "{0}, with 0 as unknown", "number")
+@kind("derive", "{0} (unless 0)", "number")
 def nonzero(spec: Spec, values: np.ndarray) -> np.ndarray:
     return np.where(values == 0, np.nan, values)
 
@@ -145,7 +145,7 @@ def confidence_from(spec: Spec, views: np.ndarray, items: np.ndarray) -> np.ndar
     return np.minimum(np.log1p(views / np.maximum(items, 1)) / np.log1p(100_000), 1)
 
 
-@kind("derive", "confidence-weighted mean of label rates", "number", many=True, internal=True)
+@kind("derive", "blend of label rates, weighted by confidence", "number", many=True, internal=True)
 def weighted_mean(spec: Spec, *inputs: np.ndarray) -> np.ndarray:
     """Inputs come in pairs: a value, then its weight."""
     values, weights = np.array(inputs[::2]), np.nan_to_num(np.array(inputs[1::2])) + 1e-6

@@ -136,12 +136,12 @@ def _pool_rates(
 
 
 RATE_PARTS = (
-    "mean label rate",
-    "highest label rate",
-    "lowest label rate",
-    "share tied to a known positive",
-    "share tied to any known label",
-    "label rate among the known",
+    "mean label rate of {0}",
+    "highest label rate among {0}",
+    "lowest label rate among {0}",
+    "share of {0} that a known positive also has",
+    "share of {0} that a labelled row also has",
+    "label rate of {0}, where known",
 )
 
 
@@ -220,7 +220,7 @@ def _learn_linear(engine: Engine, spec: Spec) -> Table:
     return table | {"weights": np.stack(versions, axis=1).astype(np.float32)}
 
 
-@kind("lookup", "linear score of the {0}", "bag", reads_labels=True, learn=_learn_linear)
+@kind("lookup", "risk learned from {values}", "bag", reads_labels=True, learn=_learn_linear)
 def linear_score(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndarray:
     bags = engine.bags(spec.of[0], frame).in_use()
     # Without the intercept: it differs by version, and would tell a tree the fold.

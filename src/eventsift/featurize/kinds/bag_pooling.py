@@ -66,7 +66,7 @@ def factors(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndarra
     return bags.to_rows(tf_idf(bags, table).astype(np.float32) @ table["axes"])
 
 
-@kind("derive", "number of different {0}", "bag")
+@kind("derive", "number of different {values}", "bag")
 def size(spec: Spec, bags: Bags) -> np.ndarray:
     return np.nan_to_num(bags.to_rows(np.diff(bags.matrix.indptr)))
 

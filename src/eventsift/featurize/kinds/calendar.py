@@ -46,7 +46,7 @@ def period(spec: Spec, seconds: np.ndarray) -> np.ndarray:
     return np.floor(seconds / ((spec.over or 1) / SECOND))
 
 
-@kind("derive", "the day of {0} minus {1} days", "time", "number")
+@kind("derive", "day from which {1} counts", "time", "number")
 def start_day(spec: Spec, seconds: np.ndarray, days_since: np.ndarray) -> np.ndarray:
     """Constant for one client if the second input counts days since that client began."""
     return np.floor(seconds / DAY) - np.floor(days_since)

@@ -182,7 +182,7 @@ def _paired(spec: Spec, kind: str) -> Spec:
     return make(kind, history, spec.of[0], arg=spec.arg)
 
 
-@kind("composite", "ALS score of this {0} {by}", "key", needs=("by",))
+@kind("composite", "predicted taste (ALS) for this {0} {by}", "key", needs=("by",))
 def als(spec: Spec) -> Spec:
     return _paired(spec, "als_pair")
 

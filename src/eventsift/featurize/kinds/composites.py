@@ -43,12 +43,12 @@ def label_rate(spec: Spec) -> Spec:
     return make("smoothed", hits, trials, prior, arg=SMOOTHING if spec.arg is None else spec.arg)
 
 
-@kind("composite", "number of known labels {by} {when}", reads_labels=True, gives="count")
+@kind("composite", "known labels {by} {when}", reads_labels=True, gives="count")
 def label_count(spec: Spec) -> Spec:
     return _labels(spec, "sum", make("labelled", LABEL))
 
 
-@kind("composite", "number of known positives {by} {when}", reads_labels=True)
+@kind("composite", "known positives {by} {when}", reads_labels=True)
 def positives(spec: Spec) -> Spec:
     return _labels(spec, "sum", LABEL)
 
@@ -58,17 +58,17 @@ def last_label(spec: Spec) -> Spec:
     return _labels(spec, "last", LABEL)
 
 
-@kind("composite", "seconds since the latest known positive {by} {when}", reads_labels=True)
+@kind("composite", "time since the latest known positive {by} {when}", reads_labels=True)
 def since_positive(spec: Spec) -> Spec:
     return make("minus", TIME, _labels(spec, "most", make("where", TIME, LABEL)))
 
 
-@kind("composite", "seconds since the first known positive {by} {when}", reads_labels=True)
+@kind("composite", "time since the first known positive {by} {when}", reads_labels=True)
 def since_first_positive(spec: Spec) -> Spec:
     return make("minus", TIME, _labels(spec, "least", make("where", TIME, LABEL)))
 
 
-@kind("composite", "seconds since the latest known negative {by} {when}", reads_labels=True)
+@kind("composite", "time since the latest known negative {by} {when}", reads_labels=True)
 def since_negative(spec: Spec) -> Spec:
     negative = make("at_most", LABEL, arg=0)
     return make("minus", TIME, _labels(spec, "most", make("where", TIME, negative)))
@@ -81,7 +81,7 @@ def confidence(spec: Spec) -> Spec:
     return make("confidence_from", _same_scope(spec, "label_count"), items)
 
 
-@kind("composite", "entropy of {0} {by} {when}", "key", forbids=("over",))
+@kind("composite", "variety (entropy) of {values} {by} {when}", "key", forbids=("over",))
 def entropy(spec: Spec) -> Spec:
     pair = (spec.on or spec.by) + spec.of
     if spec.whole:
@@ -95,28 +95,28 @@ def entropy(spec: Spec) -> Spec:
     return make("entropy_from", logs, total)
 
 
-@kind("composite", "most events {by} within {over} before another", needs=("over",))
+@kind("composite", "events in the busiest {over} {by}", needs=("over",))
 def peak(spec: Spec) -> Spec:
     return _same_scope(spec, "most", _on_events(spec, "count", whole=False), over=None)
 
 
-@kind("composite", "seconds from the first to the last event {by} {when}")
+@kind("composite", "time from the first to the last event {by} {when}")
 def span(spec: Spec) -> Spec:
     return make("minus", _same_scope(spec, "most", TIME), _same_scope(spec, "least", TIME))
 
 
-@kind("composite", "{0} against its mean {by} {when}", "number")
+@kind("composite", "{0} against the usual {by} {when}", "number")
 def against_usual(spec: Spec) -> Spec:
     return make("ratio", spec.of[0], _same_scope(spec, "mean", *spec.of))
 
 
-@kind("composite", "standard deviations of {0} from its mean {by} {when}", "number")
+@kind("composite", "{0}, in standard deviations from the usual {by} {when}", "number")
 def deviations(spec: Spec) -> Spec:
     apart = make("minus", spec.of[0], _same_scope(spec, "mean", *spec.of))
     return make("ratio", apart, _same_scope(spec, "spread", *spec.of))
 
 
-@kind("composite", "spread of {0} against its mean {by} {when}", "number")
+@kind("composite", "irregularity of {0} {by} {when}", "number")
 def irregularity(spec: Spec) -> Spec:
     return make("ratio", _same_scope(spec, "spread", *spec.of), _same_scope(spec, "mean", *spec.of))
 
@@ -142,21 +142,21 @@ def transition(spec: Spec) -> Spec:
     return make("together", _same_scope(spec, "last", *spec.of), spec.of[0])
 
 
-@kind("composite", "seconds since the previous event {by}, if by another {0}", "key")
+@kind("composite", "delay after another {0} {by}", "key")
 def gap_to_other(spec: Spec) -> Spec:
     return make("where", _same_scope(spec, "gap"), _same_scope(spec, "changed", *spec.of))
 
 
-@kind("composite", "rank of {0} in this group", "number", needs=("by",))
+@kind("composite", "rank in this group by {0}", "number", needs=("by",))
 def rank(spec: Spec) -> Spec:
     return make("rank_within", spec.of[0], make("together", *spec.by))
 
 
-@kind("composite", "{0} minus its mean in this group", "number", needs=("by",))
+@kind("composite", "lead over the group's mean in {0}", "number", needs=("by",))
 def above_rivals(spec: Spec) -> Spec:
     return make("minus", spec.of[0], _same_scope(spec, "mean", *spec.of, source="group"))
 
 
-@kind("composite", "{0} minus the best in this group", "number", needs=("by",))
+@kind("composite", "gap to the group's highest {0}", "number", needs=("by",))
 def behind_best(spec: Spec) -> Spec:
     return make("minus", spec.of[0], _same_scope(spec, "most", *spec.of, source="group"))

@@ -31,7 +31,7 @@ def _learn_own_values(engine: Engine, spec: Spec) -> Table:
 
 @kind(
     "lookup",
-    "mean, over the {0}, of their {1}",
+    "{1}, averaged over {0}",
     "bag",
     "number",
     needs=("by",),
@@ -58,7 +58,7 @@ def _learn_holders(engine: Engine, spec: Spec) -> Table:
     return {"keys": bags.tokens[shared], "values": means.astype(np.float32)}
 
 
-@kind("lookup", "mean {1} among those who share the {0}", "bag", "number", learn=_learn_holders)
+@kind("lookup", "{1}, averaged over those who share {0}", "bag", "number", learn=_learn_holders)
 def sharers_mean(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndarray:
     bags = engine.bags(spec.of[0], frame).in_use()
     held = bags.matrix

@@ -36,7 +36,7 @@ def _if_known(scope: Summarised, summary: np.ndarray, answers: np.ndarray) -> np
     return scope.to_rows(np.where(summary[:, KNOWN] > 0, answers, np.nan))
 
 
-@kind("aggregate", "number of events {by} {when}", gives="count")
+@kind("aggregate", "events {by} {when}", gives="count")
 def count(scope: Past | Whole) -> np.ndarray:
     return scope.to_rows(scope.count())
 
@@ -51,7 +51,7 @@ def _first_sightings(spec: Spec) -> Spec | None:
 
 @kind(
     "aggregate",
-    "distinct values of {0} {by} {when}",
+    "different {values} {by} {when}",
     "key",
     gives="count",
     rewrite=_first_sightings,
@@ -60,18 +60,18 @@ def distinct(scope: Past | Whole) -> np.ndarray:
     return scope.to_rows(scope.distinct())
 
 
-@kind("aggregate", "sum of {0} {by} {when}", "number")
+@kind("aggregate", "total {0} {by} {when}", "number")
 def sum_(scope: Summarised) -> np.ndarray:
     return scope.to_rows(scope.summary()[:, SUM])
 
 
-@kind("aggregate", "mean of {0} {by} {when}", "number")
+@kind("aggregate", "mean {0} {by} {when}", "number")
 def mean(scope: Summarised) -> np.ndarray:
     summary = scope.summary()
     return _if_known(scope, summary, summary[:, SUM] / np.maximum(summary[:, KNOWN], 1))
 
 
-@kind("aggregate", "standard deviation of {0} {by} {when}", "number")
+@kind("aggregate", "spread of {0} {by} {when}", "number")
 def spread(scope: Summarised) -> np.ndarray:
     summary = scope.summary()
     variance = summary[:, SQUARES] / np.maximum(summary[:, KNOWN], 1)
@@ -79,13 +79,13 @@ def spread(scope: Summarised) -> np.ndarray:
     return _if_known(scope, summary, np.where(varies, np.sqrt(variance), 0))
 
 
-@kind("aggregate", "least {0} {by} {when}", "number")
+@kind("aggregate", "lowest {0} {by} {when}", "number")
 def least(scope: Summarised) -> np.ndarray:
     summary = scope.summary()
     return _if_known(scope, summary, summary[:, LEAST])
 
 
-@kind("aggregate", "greatest {0} {by} {when}", "number")
+@kind("aggregate", "highest {0} {by} {when}", "number")
 def most(scope: Summarised) -> np.ndarray:
     summary = scope.summary()
     return _if_known(scope, summary, summary[:, MOST])
@@ -95,21 +95,21 @@ def _seconds(later: np.ndarray, earlier: np.ndarray, known: np.ndarray) -> np.nd
     return np.where(known, (later - earlier) / SECOND, np.nan)
 
 
-@kind("aggregate", "seconds since the previous event {by}")
+@kind("aggregate", "time since the previous event {by}")
 def gap(scope: Scope) -> np.ndarray:
     sweep = _past(scope).sweep
     last = sweep.last_time(scope.spec.over)
     return sweep.to_rows(_seconds(sweep.now, last, last != NEVER))
 
 
-@kind("aggregate", "seconds since the first event {by} {when}")
+@kind("aggregate", "time since the first event {by} {when}")
 def age(scope: Scope) -> np.ndarray:
     sweep = _past(scope).sweep
     first = sweep.first_time(scope.spec.over)
     return sweep.to_rows(_seconds(sweep.now, first, first != FOREVER))
 
 
-@kind("aggregate", "seconds until the next event {by}", needs=("whole",))
+@kind("aggregate", "time until the next event {by}", needs=("whole",))
 def next_gap(scope: Scope) -> np.ndarray:
     if not (scope.frame.timed and scope.source.timed):
         _past(scope)
@@ -124,7 +124,7 @@ def last(scope: Scope) -> np.ndarray:
     return past.to_rows(past.sweep.last(past.name, past.lined(), past.spec.over))
 
 
-@kind("aggregate", "{all} {by}, halving every {over}", "number", needs=("over",))
+@kind("aggregate", "recent {all} {by}, fading by half every {over}", "number", needs=("over",))
 def decayed(scope: Scope) -> np.ndarray:
     past, half_life = _past(scope), scope.spec.over or 1
     sweep = past.sweep

@@ -11,13 +11,13 @@ WORD = r"[\p{L}\p{N}]+"
 LONGEST = 500  # Characters of a text that are read as words.
 
 
-@kind("derive", "{0} as a number", "text")
+@kind("derive", "{0}", "text")
 def number(spec: Spec, text: pl.Series) -> pl.Series:
     numbers = text.cast(pl.Float64, strict=False)
     return numbers.set(~numbers.is_finite().fill_null(True), None)
 
 
-@kind("derive", "version in {0}", "text")
+@kind("derive", "version number in {0}", "text")
 def version(spec: Spec, text: pl.Series) -> pl.Series:
     """`Android_8.1.2` is 8.0102, so that versions sort as they were released."""
     plain = text.str.replace_all("%[0-9A-Fa-f]{2}", " ")
@@ -26,7 +26,7 @@ def version(spec: Spec, text: pl.Series) -> pl.Series:
     return major + minor.fill_null(0).clip(0, 99) / 100 + patch.fill_null(0).clip(0, 99) / 10_000
 
 
-@kind("derive", "{0} in one spelling", "text", gives="key")
+@kind("derive", "{0} (spellings merged)", "text", gives="key")
 def spelling(spec: Spec, text: pl.Series) -> pl.Series:
     return text.str.to_lowercase().str.replace_all(r"[^\p{L}\p{N}]+", "")
 
@@ -36,7 +36,7 @@ def without_digits(spec: Spec, text: pl.Series) -> pl.Series:
     return text.str.replace_all(r"[0-9]+([._][0-9]+)*", "").str.strip_chars(" ._-/")
 
 
-@kind("derive", "first {arg} parts of {0}", "text", gives="key", needs=("arg",))
+@kind("derive", "{arg}-part prefix of {0}", "text", gives="key", needs=("arg",))
 def prefix(spec: Spec, text: pl.Series) -> pl.Series:
     more = max(int(spec.arg or 1) - 1, 0)
     piece = f"[^{SEPARATORS}]*"
@@ -48,7 +48,7 @@ def first_word(spec: Spec, text: pl.Series) -> pl.Series:
     return text.str.extract(f"({WORD})").str.to_lowercase()
 
 
-@kind("derive", "pattern of letters and digits in {0}", "text", gives="key")
+@kind("derive", "format of {0}", "text", gives="key")
 def shape(spec: Spec, text: pl.Series) -> pl.Series:
     for run, mark in ((r"\p{Lu}+", "A"), (r"[\p{L}&&\P{Lu}]+", "a"), (r"\p{N}+", "9")):
         text = text.str.replace_all(run, mark)

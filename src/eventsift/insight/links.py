@@ -1,0 +1,127 @@
+"""Who holds which value: the graph behind rings and behind an entity's page."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from eventsift.errors import InputError
+from eventsift.featurize.engine.digests import EMPTY, digest_column
+from eventsift.pipeline.history import History
+from eventsift.tables import LABEL, TIME, Column, Layout
+
+LARGEST_CROWD = 500
+_MOST_PER_ENTITY = 60  # Of its rarest values. The cost is quadratic in this, and in nothing else.
+_EVENTS_PER_MOMENT = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """What entities did: the events, or else the rows themselves."""
+
+    table: pl.DataFrame
+    entity: str
+    columns: list[str]  # Those whose values can tie entities together.
+
+    @classmethod
+    def of(cls, layout: Layout, history: History, entity: str | None) -> Self:
+        if not entity:
+            raise InputError(
+                "The model has no entities. Say which column names them with --entity."
+            )
+        in_log = history.events is not None and entity in history.events.columns
+        table = history.events if history.events is not None and in_log else history.rows
+        if entity not in table.columns:
+            kept = ", ".join(name for name in table.columns if name[0] != "@")
+            raise InputError(f"--entity {entity}: the model has kept only the columns {kept}.")
+        own = layout.events if in_log else layout.rows
+        names = [name for name, column in own.items() if column.role in ("id", "text")]
+        names += [name for name, column in own.items() if _fine(column, table, entity)]
+        names += [layout.counterpart] if in_log and layout.counterpart else []
+        keys = (entity, layout.id, layout.event_id)
+        usable = [n for n in dict.fromkeys(names) if n in table.columns and n not in keys]
+        return cls(table.filter(table[entity].is_not_null()), entity, usable)
+
+    @property
+    def timed(self) -> bool:
+        return TIME in self.table.columns
+
+
+def _fine(column: Column, table: pl.DataFrame, entity: str) -> bool:
+    """Whether a category has values enough to single out a few entities, as in a small log."""
+    if column.role != "category" or column.name not in table.columns:
+        return False
+    sample = table.gather_every(table.height // 100_000 + 1)
+    return sample[column.name].n_unique() > sample[entity].n_unique() / 10
+
+
+def known_labels(history: History, entity: str) -> pl.DataFrame:
+    """`id` and `label` of each labelled entity: 1 if any of its rows is a positive."""
+    rows = history.rows
+    if entity not in rows.columns:
+        return pl.DataFrame(schema={"id": pl.String, "label": pl.Int8})
+    labelled = pl.DataFrame({"id": rows[entity], "label": rows[LABEL] > 0}).drop_nulls()
+    return labelled.group_by("id").agg(pl.col("label").max().cast(pl.Int8))
+
+
+def crowd_limit(entities: int, given: int | None) -> int:
+    """The most holders that a value may have and still be a link."""
+    if given is not None and given < 2:
+        raise InputError(f"--max-crowd is {given}. Give a whole number from 2.")
+    return given or min(LARGEST_CROWD, max(entities // 5, 10))
+
+
+@dataclass(frozen=True, eq=False)
+class Links:
+    ids: pl.Series  # Of the entities, by their number.
+    values: pl.DataFrame  # column (-1 for a moment), event (one that has it), holders, rarity.
+    held: pl.DataFrame  # entity, value, and when it first was, as a share of the log's events.
+
+    @classmethod
+    def of(cls, log: Log, max_crowd: int | None) -> Self:
+        table = log.table
+        digests = digest_column(table[log.entity])
+        _, first, entities = np.unique(digests, return_index=True, return_inverse=True)
+        limit = crowd_limit(len(first), max_crowd)
+        # Time is measured in events, so that a rush hour does not put everyone in step.
+        when = (table[TIME].rank() / table.height).to_numpy() if log.timed else np.zeros(len(table))
+        events = pl.DataFrame({"entity": entities, "when": when}).with_row_index("event")
+        tokens = {place: digest_column(table[name]) for place, name in enumerate(log.columns)}
+        if log.timed and table.height:
+            tokens[-1] = _moments(table[TIME].to_numpy())
+        parts = [_shared(events, token, limit, place) for place, token in tokens.items()]
+        held = pl.concat(parts or [_shared(events.clear(), digests[:0], limit, 0)])
+        rarest = pl.int_range(pl.len()).over("entity", "moment") < _MOST_PER_ENTITY
+        held = (
+            held.sort("holders", "column", "token", "entity")
+            .with_columns(moment=pl.col("column") < 0)
+            .filter(rarest)
+            .filter(pl.len().over("column", "token") > 1)
+            .with_columns(value=pl.struct("column", "token").rle_id())
+        )
+        firsts = held.filter(pl.col("value").is_first_distinct())
+        values = firsts.select("column", "event", "holders", "rarity", "when")
+        return cls(table[log.entity].gather(first), values, held.select("entity", "value", "when"))
+
+
+def _moments(times: np.ndarray) -> np.ndarray:
+    """Slices of time so thin that few entities meet in one by chance."""
+    steps = np.diff(np.sort(times))
+    width = max(int(np.quantile(steps, 0.75)) * _EVENTS_PER_MOMENT, 1) if len(steps) else 1
+    return ((times - times.min()) // width + 1).astype(np.uint64)
+
+
+def _shared(events: pl.DataFrame, tokens: np.ndarray, limit: int, column: int) -> pl.DataFrame:
+    pairs = (
+        events.with_columns(token=tokens)
+        .filter(pl.col("token") != EMPTY)
+        .group_by("token", "entity")
+        .agg(pl.min("when"), pl.min("event"))
+        .with_columns(holders=pl.len().over("token"), column=column)
+    )
+    # How seldom an entity's value in this column is shared with this many others.
+    as_crowded = pl.col("holders").rank("max", descending=True) / pl.len()
+    return pairs.with_columns(rarity=-as_crowded.log()).filter(
+        pl.col("holders").is_between(2, limit)
+    )

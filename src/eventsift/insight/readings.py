@@ -1,0 +1,85 @@
+"""The values of a model's inputs on some rows, and what is typical of the negatives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from eventsift.featurize.engine.evaluator import Engine
+from eventsift.featurize.engine.frames import Frame
+from eventsift.featurize.specs import Node, formula
+from eventsift.pipeline.model import Model
+from eventsift.selection.samples import Sample
+from eventsift.selection.study import Study
+from eventsift.tables import LABEL
+
+Typical: TypeAlias = dict[str, float | str | None]  # By the input's formula.
+_SAMPLE = (8_000, 3, 4_000)
+_FROM_HISTORY = 4_000
+
+
+def shown_values(engine: Engine, keys: Sequence[Node], frame: Frame) -> list[pl.Series]:
+    """Ids as text, where trees see only a code."""
+
+    def shown(key: Node) -> pl.Series:
+        value = engine.value(key, frame)
+        if isinstance(value, pl.Series):
+            return value
+        if isinstance(value, np.ndarray) and value.dtype != np.uint64:
+            return pl.Series(value, nan_to_null=True).cast(pl.String)
+        return pl.repeat("this one", len(frame), eager=True)  # Only a digest of it exists.
+
+    return list(map(shown, keys))
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    values: dict[Node, pl.Series]  # In the order of the trees' columns.
+    positive: np.ndarray
+
+    @classmethod
+    def at_fit(cls, model: Model, study: Study) -> Self:
+        inputs, sample = model.ensemble.recipe.inputs, Sample(study, _SAMPLE)
+        numbers = sample.matrix(list(inputs.features), study.engine)
+        ids = [v[sample.places] for v in shown_values(study.engine, inputs.native, sample.frame)]
+        return cls._of(model, numbers, ids, sample.cases.labels > 0)
+
+    @classmethod
+    def of_history(cls, model: Model) -> Self:
+        inputs, rows = model.ensemble.recipe.inputs, model.state.history.rows.drop_nulls(LABEL)
+        rows = rows.gather_every(rows.height // _FROM_HISTORY + 1)
+        frame = Frame(rows.drop(LABEL))
+        numbers = model.engine.matrix(inputs.features, frame)
+        ids = shown_values(model.engine, inputs.native, frame)
+        return cls._of(model, numbers, ids, rows[LABEL].to_numpy() > 0)
+
+    @classmethod
+    def _of(cls, model: Model, numbers: np.ndarray, ids: list[pl.Series], hit: np.ndarray) -> Self:
+        columns = [*(pl.Series(column, nan_to_null=True) for column in numbers.T), *ids]
+        return cls(dict(zip(model.ensemble.recipe.inputs.tree_columns, columns, strict=True)), hit)
+
+    def typical(self) -> Typical:
+        return {formula(n): middle(v.filter(~self.positive)) for n, v in self.values.items()}
+
+
+def middle(values: pl.Series) -> float | str | None:
+    """The median, or the commonest text."""
+    known = values.drop_nulls().sort()
+    if not len(known):
+        return None
+    if known.dtype != pl.String:
+        return float(known[len(known) // 2])
+    commonest = known.mode().sort()[0]
+    # An id that few rows have is typical of nothing, and would only name a bystander.
+    return commonest if (known == commonest).sum() >= len(known) / 5 else None
+
+
+def typical_values(model: Model) -> Typical:
+    """Those noted at fit, or else those of the stored history."""
+    if "typical" in model.summary:
+        return model.summary["typical"]
+    if model.state.outside or not model.state.history.rows[LABEL].count():
+        return {}
+    return Readings.of_history(model).typical()

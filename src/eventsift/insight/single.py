@@ -1,0 +1,55 @@
+"""Picks out the rows of one entity to explain."""
+
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from eventsift.errors import InputError
+from eventsift.featurize.engine.frames import UNIT
+from eventsift.insight.rings import batch_of, rows_about, with_events
+from eventsift.pipeline.batches import Batch, prepare
+from eventsift.pipeline.history import History
+from eventsift.pipeline.model import Model
+from eventsift.tables import Source
+
+
+def single_out(
+    model: Model, rows: Source | None, name: str | None, **context: Any
+) -> tuple[Batch, pl.Series, History, str]:
+    """The batch to score, which of its rows are the entity's, what is known of it, and its name."""
+    layout = model.layout
+    column = layout.entity or layout.id or layout.group
+    history = with_events(model, context["events"])
+    if rows is not None:
+        batch = prepare(model, rows, **context)
+        if layout.rows_time and history.events is None:  # The rows are their own log.
+            history = history.plus([batch.rows], None)
+    elif name is None or column is None:
+        raise InputError("Name the rows to explain, or with --entity one that the model has seen.")
+    elif context["history"] is not None or context["join"]:
+        raise InputError("--history and --join go with a file of rows to explain. Name one.")
+    else:
+        batch = batch_of(model, history, _held(model, history, column, name), context["threads"])
+    if name is None:
+        names = batch.rows[column].unique() if column else pl.Series(["1"] * batch.rows.height)
+        if len(names) != 1:
+            raise InputError(
+                "A page is about one entity. Say which with --entity, or write a .csv."
+            )
+        name = names[0]
+    elif column is None:
+        raise InputError("The model has no --entity or --id. Give a file that holds one row.")
+    own = batch.rows[column] == name if column else pl.Series([True])
+    if not own.any():
+        raise InputError(f"--entity {name}: no row has that {column}.")
+    kept = batch.rows[UNIT].is_in(batch.rows[UNIT].filter(own).implode())  # With their rivals.
+    keys = batch.keys.filter(kept) if batch.keys.width else batch.keys
+    return replace(batch, rows=batch.rows.filter(kept), keys=keys), own.filter(kept), history, name
+
+
+def _held(model: Model, history: History, column: str, name: str) -> pl.DataFrame:
+    tables = [t for t in (history.rows, history.events) if t is not None and column in t.columns]
+    if not any((table[column] == name).any() for table in tables):
+        raise InputError(f"--entity {name}: the model has not seen it. Name a file with its row.")
+    return rows_about(model, history, column, pl.Series([name]))

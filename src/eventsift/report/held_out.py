@@ -1,0 +1,63 @@
+"""A model's held-out scores, in the form that metrics take."""
+
+import numpy as np
+import polars as pl
+
+from eventsift.pipeline.history import History
+from eventsift.pipeline.model import Model
+from eventsift.tables import TIME
+from eventsift.validation.metrics import Scored
+
+
+def _key(model: Model, name: str) -> pl.Series:
+    held = model.held_out
+    return held[f"{name}_key"] if f"{name}_key" in held.columns else held[name]
+
+
+def held_history(model: Model) -> History:
+    """Only its columns, where the history is too large for the model's folder."""
+    return model.state.blank if model.state.outside else model.state.history
+
+
+def scored_of(model: Model) -> Scored:
+    """With repeated folds a row is there several times, and its weights add up to one row's."""
+    held, threshold = model.held_out, model.ensemble.recipe.threshold
+    copies = max(held.height / max(model.summary["rows"], 1), 1)
+    scores = held["score"].to_numpy()
+    return Scored(
+        held["label"].to_numpy(),
+        scores,
+        held["weight"].to_numpy() / copies,
+        groups=_groups(model),
+        flags=None if threshold is None else scores >= threshold,
+        ties=np.random.default_rng(0).permutation(held.height),
+    )
+
+
+def _groups(model: Model) -> np.ndarray | None:
+    layout, rows = model.layout, held_history(model).rows
+    if not layout.group or (layout.id and not rows.height):
+        return None
+    keys = pl.DataFrame([_key(model, name) for name in layout.keys])
+    copy = keys.select(pl.int_range(pl.len()).over(pl.struct(pl.all()))).to_series()
+    if layout.group not in keys.columns:
+        known = pl.DataFrame([rows[layout.keys[0]], rows[layout.group]])
+        known = known.filter(known[layout.keys[0]].is_first_distinct())
+        keys = keys.join(known, on=layout.keys[0], how="left", maintain_order="left")
+    pairs = pl.DataFrame({"group": keys[layout.group], "copy": copy})
+    return pairs.select(pl.struct(pl.all()).rank("dense")).to_series().to_numpy().astype(np.int64)
+
+
+def times_of(model: Model) -> tuple[np.ndarray, str] | None:
+    """In seconds, with what they are the times of."""
+    layout = model.layout
+    if layout.rows_time:
+        return model.held_out["time"].to_numpy() / 1e9, "time"
+    events, entity = held_history(model).events, layout.entity
+    if events is None or TIME not in events.columns or not entity or entity not in layout.keys:
+        return None
+    asked = pl.DataFrame({"id": _key(model, entity)})
+    log = pl.DataFrame({"id": events[entity], "time": events[TIME]})
+    first = log.join(asked, on="id", how="semi").group_by("id").min()
+    times = asked.join(first, on="id", how="left", maintain_order="left")["time"]
+    return (times / 1e9).to_numpy(), f"first event of the {entity}"
