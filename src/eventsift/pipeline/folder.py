@@ -21,7 +21,7 @@ from eventsift.learners import Setup
 from eventsift.pipeline.history import History
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import thread_count
-from eventsift.pipeline.state import State
+from eventsift.pipeline.state import Outside, State
 from eventsift.selection.ensemble import Ensemble
 from eventsift.selection.recipe import Recipe
 from eventsift.tables import Layout, Sides
@@ -99,9 +99,10 @@ def _carry_over(earlier: Path, draft: Path) -> None:
 
 def _write(model: Model, folder: Path) -> None:
     state, ensemble, layout = model.state, model.ensemble, model.layout
-    state.history.rows.write_parquet(folder / "rows.parquet", compression="lz4")
-    if state.history.events is not None:
-        state.history.events.write_parquet(folder / "events.parquet", compression="lz4")
+    history = state.read_history() if state.outside else state.history
+    history.rows.write_parquet(folder / "rows.parquet", compression="lz4")
+    if history.events is not None:
+        history.events.write_parquet(folder / "events.parquet", compression="lz4")
     model.held_out.write_parquet(folder / "held_out.parquet")
     model.sides.save(folder, [*layout.rows, *layout.events])
     graph = {} if ensemble.graph_nodes is None else {"graph": {"nodes": ensemble.graph_nodes}}
@@ -124,6 +125,7 @@ def _write(model: Model, folder: Path) -> None:
         "release": asdict(state.release),
         "clock": state.clock,
         "last_due": state.last_due,
+        "outside": state.outside and asdict(state.outside),
         "usual": model.usual,
         **names,
     }
@@ -208,7 +210,10 @@ def _read(folder: Path, index: dict[str, Any], threads: int) -> Model:
     graph_nodes = tables.pop("graph", {}).get("nodes")
     release = Release(index["release"]["delay"], tuple(index["release"]["edges"]))
     memory = read_arrays(folder / "memory.safetensors", index["memory"])
-    state = State(read_history, blank, release, tables, memory, index["clock"], index["last_due"])
+    outside = index.get("outside")
+    outside = outside and Outside(**outside | {"read": tuple(outside["read"])})
+    clock, last_due = index["clock"], index["last_due"]
+    state = State(read_history, blank, release, tables, memory, clock, last_due, outside)
     learners = [
         [
             member.kind.load(

@@ -1,15 +1,57 @@
 """What a model remembers of its data: the history, and what was computed from it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeAlias
 
+import polars as pl
+
+from eventsift.errors import InputError
 from eventsift.featurize.engine.evaluator import Table
 from eventsift.featurize.engine.labels import Release
 from eventsift.featurize.engine.sweep import Memory
 from eventsift.featurize.specs import Node
-from eventsift.pipeline.history import History
+from eventsift.pipeline.history import History, identify_events
+from eventsift.pipeline.preparing import Tables
+from eventsift.progress import warn
 from eventsift.selection.study import Study
+from eventsift.tables import LABEL, TIME, Layout, Sides, Source
+
+_OPTIONS = {"rows": "--history", "events": "--events"}
+Named: TypeAlias = Source | None
+
+
+@dataclass(frozen=True)
+class Outside:
+    """History that was too large for the model's folder, and that the user names when scoring."""
+
+    sizes: dict[str, int]  # Of "rows", "events" or both, at fit.
+    read: tuple[str, ...]  # Those that a feature reads.
+    labels_until: int | None = None  # Later labels were not fitted on, and wait for the next fit.
+
+    def require(self, history: Named, events: Named, *, everything: bool = False) -> None:
+        named = {"rows": history, "events": events}
+        missing = [t for t in (self.sizes if everything else self.read) if named[t] is None]
+        if missing:
+            what = " and ".join(f"{self.sizes[table]:,} {table}" for table in missing)
+            how = " and ".join(_OPTIONS[table] for table in missing)
+            raise InputError(
+                f"The {what} that this model was fitted on were too many for its folder, and it "
+                f"cannot score without them. Name them, with any that came since, with {how}."
+            )
+
+    def check_size(self, table: str, size: int) -> None:
+        if table in self.read and size < self.sizes[table]:
+            warn(
+                f"{_OPTIONS[table]} holds {size:,} {table}, and the model was fitted on "
+                f"{self.sizes[table]:,}. Counts and rates will miss the rest."
+            )
+
+    def as_fitted(self, rows: pl.DataFrame) -> pl.DataFrame:
+        if self.labels_until is None:
+            return rows
+        return rows.with_columns(pl.when(pl.col(TIME) <= self.labels_until).then(LABEL))
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +63,7 @@ class State:
     memory: dict[str, Memory]  # The sweeps' state at `clock`.
     clock: int | None  # The history's last moment; None if the sweeps cannot be resumed.
     last_due: int | None  # With a label delay, younger rows were not trained on.
+    outside: Outside | None = None  # `read_history` then gives those tables without rows.
 
     @classmethod
     def of(cls, study: Study, history: History, nodes: list[Node], last_due: int | None) -> "State":
@@ -35,4 +78,33 @@ class State:
 
     @cached_property
     def history(self) -> History:
+        if self.outside:
+            self.outside.require(None, None)
         return self.read_history()
+
+    def restored(
+        self,
+        layout: Layout,
+        sides: Sides,
+        history: Named,
+        events: Named,
+        *,
+        positives_only: bool,
+        everything: bool,
+    ) -> tuple["State", Named, Named]:
+        """The state with its outside tables read in, and what is left of the two to add."""
+        outside = self.outside
+        assert outside
+        outside.require(history, events, everything=everything)
+        stored = self.read_history()
+        rows, log = stored.rows, stored.events
+        if log is not None and "events" in outside.sizes and events is not None:
+            whole = identify_events(layout, layout.read_events(events, sides))
+            log, events = whole.select(log.columns), None
+            outside.check_size("events", log.height)
+        if "rows" in outside.sizes and history is not None:
+            typed = layout.read_rows(history, sides, labelled=True)[0]
+            whole = Tables(layout, sides, typed, log, None).history(positives_only).rows
+            rows, history = outside.as_fitted(whole).select(rows.columns), None
+            outside.check_size("rows", typed.height)
+        return replace(self, read_history=lambda: History(rows, log), outside=None), history, events

@@ -1,0 +1,80 @@
+"""Trains an ensemble's XGBoost members on every row, with XGBoost's Spark estimators."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from pyspark.sql import DataFrame
+
+from eventsift.featurize.engine.frames import UNIT
+from eventsift.learners import Dataset, Setup
+from eventsift.learners.targets import gain_of
+from eventsift.progress import say
+from eventsift.selection.ensemble import Ensemble
+from eventsift.selection.samples import Sample
+from eventsift.spark.blocks import Arrived, Pieces, Sent
+from eventsift.spark.session import check_executors
+from eventsift.spark.values import column_for
+from eventsift.spark.writing import as_frame
+from eventsift.tables import LABEL, WEIGHT
+
+
+def boosted_on_cluster(ensemble: Ensemble, sample: Sample, everything: Pieces) -> Ensemble:
+    """Each keeps the settings that it had on the driver's sample, and its file format."""
+    check_executors(everything.cluster.spark, ["xgboost", "pandas", "sklearn"])
+    recipe = ensemble.recipe
+    rows = sample.dataset(recipe.inputs, sample.study.engine)
+    frame = _as_rows(everything, list(map(column_for, recipe.inputs.tree_columns)), rows)
+    members, learners = list(recipe.members), list(ensemble.learners)
+    for place, member in enumerate(members):
+        if member.learner != "xgboost":
+            continue
+        say(f"Training {member.name} across the cluster.")
+        learner: Any = copy.copy(learners[place][0])
+        setup = Setup(sample.study.settings.seed, 1, "cpu", member.params | learner.tuned())
+        params = type(learner)(setup)._params(rows)
+        kinds = ["q"] * rows.numbers.shape[1] + ["c"] * len(rows.native)
+        learner._booster = _train(frame, params, kinds, everything.cluster.cores)
+        # The ensemble adds an offset for the thinned negatives, and here none were thinned.
+        intercept = member.calibration.intercept - member.calibration.slope * ensemble.offset
+        calibration = replace(member.calibration, intercept=intercept)
+        members[place], learners[place] = replace(member, calibration=calibration), [learner]
+    return replace(ensemble, recipe=replace(recipe, members=tuple(members)), learners=learners)
+
+
+def _as_rows(pieces: Pieces, names: list[str], sample: Dataset) -> DataFrame:
+    assert sample.labels is not None
+    top = float(sample.labels.max(initial=1))
+    usual = 1.0 if sample.weights is None else float(sample.weights.mean())
+
+    def step(piece: int, arrived: Arrived) -> Iterator[Sent]:
+        for tag, rows in arrived:
+            labels = rows[LABEL].to_numpy().astype(np.float64)
+            matrix = np.column_stack([rows[name].to_numpy() for name in names])
+            columns = {
+                "features": pl.Series(matrix).arr.to_list(),
+                "target": np.minimum(labels / top, 1),
+                "gain": gain_of(labels),
+                "weight": rows[WEIGHT] / usual if WEIGHT in rows else np.ones(rows.height),
+                "group": (rows[UNIT].to_numpy() >> np.uint64(1)).astype(np.int64),
+            }
+            yield piece, tag, pl.DataFrame(columns)
+
+    return as_frame(pieces.map(step))
+
+
+def _train(frame: DataFrame, params: dict[str, Any], kinds: list[str], workers: int) -> Any:
+    from xgboost.spark import SparkXGBRanker, SparkXGBRegressor
+
+    for name in ("nthread", "eval_metric"):  # The estimators set the one and need no other.
+        params.pop(name, None)
+    params |= {"n_estimators": params.pop("rounds"), "feature_types": kinds}
+    params |= {"features_col": "features", "num_workers": workers}
+    if params["objective"].startswith("rank:"):
+        estimator: Any = SparkXGBRanker(label_col="gain", qid_col="group", **params)
+    else:  # The classifier would refuse grades, and trains the same trees on 0 and 1.
+        estimator = SparkXGBRegressor(label_col="target", weight_col="weight", **params)
+    return estimator.fit(frame).get_booster()

@@ -1,0 +1,247 @@
+"""`fit` on the cluster: search on a sample, compute over everything, and train."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from eventsift.errors import InputError
+from eventsift.featurize.engine.digests import uniform
+from eventsift.featurize.engine.frames import ROW, UNIT, Frame
+from eventsift.featurize.specs import formula
+from eventsift.pipeline.fitting import fit_model
+from eventsift.pipeline.folder import load_model
+from eventsift.pipeline.history import History
+from eventsift.pipeline.model import Model
+from eventsift.pipeline.options import FitOptions, listed
+from eventsift.pipeline.state import Outside, State
+from eventsift.progress import Stopwatch, say, warn
+from eventsift.report.pages import add_report
+from eventsift.selection.ensemble import Ensemble, train
+from eventsift.selection.samples import FOR_TRAINING, Sample, _shares
+from eventsift.selection.study import Study
+from eventsift.spark import tables as learned
+from eventsift.spark.blocks import Arrived, Cluster, Sent, gathered
+from eventsift.spark.boosting import boosted_on_cluster
+from eventsift.spark.history import ADDED, FITTED, Merger, for_executors, shape_of
+from eventsift.spark.plan import ASKED, EVENTS, ROWS, tables_read
+from eventsift.spark.reading import local_joins
+from eventsift.spark.running import Context, World
+from eventsift.spark.sampling import TEST, Inputs, KeySample, quietly, sample_keys
+from eventsift.spark.session import opened
+from eventsift.spark.values import Worker, column_for
+from eventsift.tables import LABEL, TIME, WEIGHT, Source
+
+_SAMPLE, _ALL = "sample", "all"
+
+
+def fit(rows: Source, *, out: Any = None, spark: Any = None, **given: Any) -> Model:
+    given |= {name: local_joins(listed(given.get(name))) for name in ("join", "test_join")}
+    options = FitOptions.of(_with_inherited(given))
+    if not options.label:
+        raise InputError("Name the column to predict with --label.")
+    with opened(spark, (rows, options.events, options.test)) as cluster:
+        watch = Stopwatch()
+        inputs = Inputs.open(cluster, rows, options)
+        sample = sample_keys(cluster, inputs, options)
+        watch.lap("sample")
+        model, study = _search(sample, inputs, options, given)
+        watch.lap("search")
+        searched = model
+        # A sample that is all of the data leaves nothing to compute again.
+        if not sample.whole or "xgboost" in options.models:
+            model = _on_everything(cluster, inputs, model, study, whole=sample.whole)
+            watch.lap("train")
+    add_report(searched, study)  # The study's engine and tables are those of that model.
+    model.report = searched.report
+    watch.lap("report")
+    model.summary["seconds"] = watch.laps
+    if out is not None:
+        model.save(out)
+    return model
+
+
+def _with_inherited(given: dict[str, Any]) -> dict[str, Any]:
+    """With --like, the earlier model's options say how the tables are read."""
+    if (like := given.get("like")) is None:
+        return given
+    earlier = like if isinstance(like, Model) else load_model(like)
+    return earlier.options | {name: value for name, value in given.items() if value is not None}
+
+
+def _search(
+    sample: KeySample, inputs: Inputs, options: FitOptions, given: dict[str, Any]
+) -> tuple[Model, Study]:
+    rows = sample.tables[ROWS]
+    given = given | {"events": sample.tables.get(EVENTS), "test": sample.tables.get(TEST)}
+    if given["test"] is None:
+        given["test_join"] = ()
+    if sample.whole:
+        return fit_model(rows, given)
+    if options.pseudo_labels or "gnn" in options.models:
+        what = "--pseudo-labels" if options.pseudo_labels else "The learner 'gnn'"
+        raise InputError(
+            f"{what} needs all {inputs.size:,} rows and events on the driver. Leave it out, or "
+            "raise spark.eventsift.sampleRows."
+        )
+    size = sum(table.frame.height for table in sample.tables.values())
+    drawn = f"whole histories of {sample.key}" if sample.key else "single rows"
+    words = f"{size:,} of {inputs.size:,} rows and events, drawn as {drawn}"
+    say(f"Searching on {words}.")
+    given |= {"pseudo_labels": False}
+    model, study = fit_model(rows, given)
+
+    recipe = model.ensemble.recipe
+    lost = learned.out_of_reach(recipe.inputs.features, sample.keys, study.engine.release)
+    if lost:  # The learners are chosen and measured again, so that the estimate is of what is left.
+        kept = replace(
+            recipe.inputs, features=tuple(f for f in recipe.inputs.features if f not in lost)
+        )
+        baselines = {name: node for name, node in recipe.baselines.items() if node not in lost}
+        smaller = replace(model.ensemble, recipe=replace(recipe, inputs=kept, baselines=baselines))
+        first = model.summary
+        with quietly():
+            like = replace(model, ensemble=smaller)
+            model, study = fit_model(rows, given | {"like": like, "features": None, "budget": None})
+        model.summary |= {name: first[name] for name in ("features_tried", "repairs")}
+    for node, reason in lost.items():
+        warn(f"Left out {formula(node)}: {reason}.")
+    model.summary["left_out"] |= {formula(node): reason for node, reason in lost.items()}
+    model.summary["split"] += f" The search and this estimate used {words}."
+    model.summary["spark"] = {"sample": size, "of": inputs.size, "key": sample.key}
+    return model, study
+
+
+def _on_everything(
+    cluster: Cluster, inputs: Inputs, model: Model, study: Study, *, whole: bool
+) -> Model:
+    layout, state, recipe = model.layout, model.state, model.ensemble.recipe
+    blank = state.blank
+    if layout.weight:
+        blank = replace(blank, rows=blank.rows.with_columns(pl.Series(WEIGHT, [], pl.Float64)))
+    shape = shape_of(layout, blank)
+    context = Context(shape, for_executors(layout, model.sides), state.release, state.tables)
+    merger = Merger(cluster.share(context), model.options["positives_only"])
+
+    say(f"Computing {len(recipe.inputs.features)} features over {inputs.size:,} rows and events.")
+    sources = [merger.rows(inputs.rows, FITTED, labelled=True)]
+    # Without a time, frozen counts must be those that --history alone will give again.
+    rows_fit = inputs.rows.size + (inputs.test.size if inputs.test else 0) <= cluster.sample_rows
+    if inputs.test and (rows_fit or layout.rows_time):
+        sources.append(merger.rows(inputs.test, ADDED, labelled=False))
+    if inputs.events:
+        sources.append(merger.events(inputs.events))
+    world = merger.world(sources)
+    if not whole:
+        tables = learned.with_spark_als(world, recipe.inputs.nodes, study.settings.seed)
+        world = replace(world, context=cluster.share(replace(context, tables=tables)))
+
+    drawing = Drawing(state.last_due, study.settings.seed, ranking=bool(layout.group))
+    counts, last_label = drawing.census(world)
+    drawing = replace(drawing, shares=_shares(counts, FOR_TRAINING, drawing.ranking))
+    ensemble = _trained(world, drawing, model, study)
+    if whole:
+        return replace(model, ensemble=ensemble)
+
+    sizes = {table: world.sizes.get(table, 0) for table in (ROWS, EVENTS)}
+    model.summary["data"] = {
+        "labelled": int(counts.sum()),
+        "positives": int(counts[1]),
+        "history": sizes[ROWS],
+        "events": sizes[EVENTS],
+    }
+    large = {EVENTS: sizes[EVENTS]} if sizes[EVENTS] > cluster.sample_rows else {}
+    if not rows_fit or sizes[ROWS] > cluster.sample_rows:
+        large[ROWS] = min(inputs.rows.size, sizes[ROWS])
+    small = world.pieces.only(sizes.keys() - large.keys()).collect()
+    rows = small.get(ROWS, blank.rows).drop(WEIGHT, strict=False)
+    history = History(rows, small.get(EVENTS, blank.events))
+    read = tuple(sorted(tables_read(recipe.inputs.nodes, shape) & large.keys()))
+    until = last_label if state.release.delay is None else None
+    outside = Outside(large, read, until) if large else None
+    for table in read:
+        option = "--history" if table == ROWS else "--events"
+        say(f"The {table} stay outside the model's folder. When scoring, name them with {option}.")
+    frozen = world.context.value.tables
+    state = State(lambda: history, state.blank, state.release, frozen, {}, None, state.last_due)
+    return replace(model, ensemble=ensemble, state=replace(state, outside=outside))
+
+
+@dataclass(frozen=True, eq=False)
+class Drawing:
+    """Which rows are trained on, and which of them come to the driver."""
+
+    due: int | None
+    seed: int
+    ranking: bool
+    shares: np.ndarray | None = None  # Of negatives and of positives.
+
+    def usable(self, rows: pl.DataFrame) -> np.ndarray:
+        usable = rows[LABEL].is_not_null()
+        if self.due is not None:
+            usable &= rows[TIME] <= self.due
+        return (usable & (rows[WEIGHT] > 0) if WEIGHT in rows else usable).to_numpy()
+
+    def drawn(self, rows: pl.DataFrame) -> np.ndarray:
+        """When ranking, groups stay whole, with any candidates that have no label."""
+        assert self.shares is not None
+        positive = rows[LABEL].fill_null(0).to_numpy() > 0
+        chance = uniform(rows[UNIT].to_numpy(writable=True), self.seed)
+        usable = self.usable(rows)
+        if self.ranking:
+            usable = rows[UNIT].is_in(rows[UNIT].filter(usable).implode()).to_numpy()
+        return usable & (chance < self.shares[positive.astype(np.intp)])
+
+    def census(self, world: World) -> tuple[np.ndarray, int | None]:
+        """How many negatives and positives are usable, and the time of the last label."""
+
+        def count(piece: int, arrived: Arrived) -> Iterator[Sent]:
+            rows = gathered(arrived)[ROWS]
+            positive = rows[LABEL].filter(self.usable(rows)) > 0
+            last = rows.drop_nulls(LABEL)[TIME].max() if TIME in rows else None
+            facts = {"rows": [len(positive)], "positives": [positive.sum()], "last": [last]}
+            yield piece, ROWS, pl.DataFrame(facts, dict.fromkeys(facts, pl.Int64))
+
+        found = world.pieces.only([ROWS]).map(count).collect()[ROWS]
+        rows, positives, last = found.select(pl.sum("rows", "positives"), pl.max("last")).row(0)
+        return np.array([rows - positives, positives]), last
+
+
+def _trained(world: World, drawing: Drawing, model: Model, study: Study) -> Ensemble:
+    recipe = model.ensemble.recipe
+    nodes = list(dict.fromkeys([*recipe.inputs.features, *recipe.inputs.codes]))
+    everywhere = any(member.learner == "xgboost" for member in recipe.members)
+    carried = {ROW, UNIT, TIME, LABEL, WEIGHT, model.layout.entity}
+
+    def ask(piece: int, arrived: Arrived) -> Iterator[Sent]:
+        for tag, table in gathered(arrived).items():
+            yield piece, tag, table
+            if tag == ROWS:
+                yield piece, ASKED, table.filter(drawing.drawn(table))
+
+    def finish(piece: int, engine: Worker, frame: Frame) -> Iterator[Sent]:
+        columns = map(pl.Series, map(column_for, nodes), engine.matrix(nodes, frame).T)
+        rows = pl.DataFrame([*(c for c in frame.table if c.name in carried), *columns])
+        yield piece, _SAMPLE, rows.filter(drawing.drawn(rows))
+        if everywhere:
+            yield piece, _ALL, rows.filter(drawing.usable(rows))
+
+    if everywhere:
+        computed = world.compute(nodes, ROWS, finish).kept()
+    else:  # Only the rows that were drawn ask, though they see every event.
+        asking = world.pieces.map(ask).kept()
+        world = replace(world, pieces=asking, sizes=asking.sizes())
+        computed = world.compute(nodes, ASKED, finish).kept()
+    rows = computed.only([_SAMPLE]).collect()[_SAMPLE].sort(UNIT, ROW, LABEL)
+
+    engine = replace(world.context.value.engine(rows), threads=study.settings.threads)
+    labels = rows[LABEL].cast(pl.Float64).to_numpy(writable=True)
+    ground, usable = replace(study.ground, engine=engine), np.flatnonzero(drawing.usable(rows))
+    study = replace(study, ground=ground, labels=labels, rows=usable, unlabelled=None)
+    sample = Sample(study, (2 * rows.height,) * 3)  # Room for all: it is thinned already.
+    assert drawing.shares is not None
+    sample.offset = float(np.log(drawing.shares[0] / drawing.shares[1]))
+    ensemble = train(replace(recipe, pseudo_labels=False), sample)
+    return boosted_on_cluster(ensemble, sample, computed.only([_ALL])) if everywhere else ensemble

@@ -1,0 +1,169 @@
+"""Builds the history on the cluster. Whatever might count twice meets in one piece.
+
+Rows go by their unit and events by their digest, and each piece is then merged as on one machine.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+from pyspark import Broadcast
+
+from eventsift.featurize.engine.digests import digest_column, find_sorted
+from eventsift.featurize.engine.frames import HELD, ROW, UNIT
+from eventsift.pipeline.history import History, counted_once, identify_events, identify_rows
+from eventsift.pipeline.preparing import describes_entities
+from eventsift.pipeline.state import Outside
+from eventsift.spark.blocks import Arrived, Pieces, Sent, bucket_of, dealt, gathered
+from eventsift.spark.plan import ASKED, EVENTS, ROWS, Shape
+from eventsift.spark.reading import Input
+from eventsift.spark.running import Context, World
+from eventsift.tables import LABEL, Layout, RawTable, Sides
+
+# What arrives: the folder's own history, the rows of the fit, and rows that join them.
+STORED_ROWS, STORED_EVENTS, FITTED, ADDED = "stored rows", "stored events", "fitted", "added"
+_IDS = "ids"
+ORIGIN = "@origin"  # An asked row's piece in the input, and in the low half its place there.
+TYPED = "@typed "  # Before the name of a key column that is kept as the user typed it.
+
+
+def shape_of(layout: Layout, blank: History) -> Shape:
+    blanks = {ROWS: blank.rows, ASKED: blank.rows}
+    blanks |= {} if blank.events is None else {EVENTS: blank.events}
+    sets = frozenset(c.name for c in (*layout.rows.values(), *layout.events.values()) if c.key)
+    return Shape(blanks, sets, grouped=layout.group is not None)
+
+
+def for_executors(layout: Layout, sides: Sides) -> Sides:
+    """One piece may well hold only new keys, so joins are held to their share on a sample."""
+    joins = tuple(replace(join, matched={}) for join in layout.joins)
+    return Sides(replace(layout, joins=joins), sides.tables)
+
+
+@dataclass(frozen=True, eq=False)
+class Merger:
+    context: Broadcast[Context]
+    positives_only: bool = False
+    refits: bool = True  # Whether the rows of the fit arrive anew, or else from the folder.
+    outside: Outside | None = None
+    unlabelled: bool = False  # Ask about everything that has no label.
+
+    @property
+    def sides(self) -> Sides:
+        sides = self.context.value.sides
+        assert sides
+        return sides
+
+    @property
+    def layout(self) -> Layout:
+        return self.sides.layout
+
+    def rows(self, source: Input, tag: str, *, labelled: bool) -> Pieces:
+        def read(raw: RawTable) -> pl.DataFrame:
+            rows, keys = self.layout.read_rows(raw, self.sides, labelled=labelled)
+            return rows.hstack([key.alias(TYPED + key.name) for key in keys if tag == ASKED])
+
+        return source.pieces(tag, read)
+
+    def events(self, source: Input) -> Pieces:
+        return source.pieces(EVENTS, lambda raw: self.layout.read_events(raw, self.sides))
+
+    def world(self, inputs: list[Pieces]) -> World:
+        count = inputs[0].cluster.pieces_for(sum(pieces.rows for pieces in inputs))
+        filled = [pieces for pieces in inputs if pieces.rows] or inputs
+        first, *rest = (pieces.map(partial(self._deal, count=count)) for pieces in filled)
+        merged = first.plus(*rest).delivered(count).map(self._merge).kept()
+        return World(merged, merged.sizes(), self.context)
+
+    def _deal(self, piece: int, arrived: Arrived, count: int) -> Iterator[Sent]:
+        layout = self.layout
+        for tag, table in gathered(arrived).items():
+            if tag == ASKED:
+                table = table.with_columns(pl.Series(ORIGIN, (piece << 32) + np.arange(len(table))))
+            if tag == EVENTS:
+                table = identify_events(layout, table)
+            if tag in (EVENTS, STORED_EVENTS):
+                digests = table[ROW]
+                yield from self._entities(table, count)
+            else:
+                digests = (table if tag == STORED_ROWS else identify_rows(layout, table))[UNIT]
+            for home, rows in dealt(table, bucket_of(digests.to_numpy(), count)):
+                yield home, tag, rows
+
+    def _entities(self, events: pl.DataFrame, count: int) -> Iterator[Sent]:
+        layout = self.layout
+        if describes_entities(layout) and (
+            self.unlabelled or (self.positives_only and self.refits)
+        ):
+            named = [events[name] for name in (layout.entity, layout.counterpart) if name]
+            ids = pl.concat(named).drop_nulls().unique(maintain_order=True).alias(_IDS)
+            for home, rows in dealt(ids.to_frame(), bucket_of(digest_column(ids), count)):
+                yield home, _IDS, rows
+
+    def _merge(self, piece: int, arrived: Arrived) -> Iterator[Sent]:
+        layout, blanks, found = self.layout, self.context.value.shape.blanks, gathered(arrived)
+        rows = found.get(STORED_ROWS, blanks[ROWS])
+        if FITTED in found:
+            rows = counted_once(layout, identify_rows(layout, found[FITTED]))
+            rows = rows.select(rows[name] for name in blanks[ROWS].columns)
+        if self.positives_only and self.refits:
+            rows = pl.concat([rows, self._strangers(found, rows)])
+            rows = rows.with_columns(pl.col(LABEL).fill_null(0))
+        if FITTED in found and self.outside:
+            rows = self.outside.as_fitted(rows)
+
+        asked = identify_rows(layout, found[ASKED]) if ASKED in found else None
+        added = [identify_rows(layout, found[ADDED])] if ADDED in found else []
+        if asked is not None and layout.rows_time:
+            added.append(asked)
+        elif asked is not None:
+            held = find_sorted(np.sort(rows[ROW].to_numpy()), asked[ROW].to_numpy()) >= 0
+            asked = asked.with_columns(pl.Series(HELD, held))
+        log = identify_events(layout, found[EVENTS]) if EVENTS in found else None
+        history = History(rows, found.get(STORED_EVENTS, blanks.get(EVENTS)))
+        history = history.plus([counted_once(layout, table) for table in added], log)
+
+        if self.unlabelled:
+            asked = self._without_labels(found, history.rows, piece)
+        if asked is not None:
+            kept = (c for c in asked if c.name in rows or c.name.startswith((TYPED, ORIGIN)))
+            yield piece, ASKED, pl.DataFrame(list(kept))
+        yield piece, ROWS, history.rows
+        if history.events is not None:
+            yield piece, EVENTS, history.events
+
+    def _strangers(self, found: dict[str, pl.DataFrame], rows: pl.DataFrame) -> pl.DataFrame:
+        """Entities that only the log names."""
+        if _IDS not in found:
+            return rows.clear()
+        ids = found[_IDS][_IDS].unique(maintain_order=True)
+        ids = ids.filter(~ids.is_in(rows[self.layout.entity or ""].implode()))
+        bare = identify_rows(self.layout, self.layout.entity_rows(ids, self.sides))
+        return bare.select(bare[name] for name in rows.columns) if len(ids) else rows.clear()
+
+    def _without_labels(
+        self, found: dict[str, pl.DataFrame], rows: pl.DataFrame, piece: int
+    ) -> pl.DataFrame:
+        unknown = rows[LABEL].is_null() | ((rows[LABEL] == 0) & self.positives_only)
+        if self.layout.group:  # A candidate is scored among its rivals.
+            unknown = rows[UNIT].is_in(rows[UNIT].filter(unknown).implode())
+        asked = pl.concat([rows.filter(unknown), self._strangers(found, rows)])
+        origins = pl.Series(ORIGIN, (piece << 32) + np.arange(asked.height))
+        return asked.with_columns(origins, *(asked[k].alias(TYPED + k) for k in self.layout.keys))
+
+
+def in_input_order(results: Pieces, pieces: int) -> Pieces:
+    """Results that carry their row's origin, put back as the rows came."""
+
+    def back(_: int, arrived: Arrived) -> Iterator[Sent]:
+        for tag, table in arrived:
+            for origin, rows in dealt(table, table[ORIGIN].to_numpy() >> 32):
+                yield origin, tag, rows
+
+    def ordered(piece: int, arrived: Arrived) -> Iterator[Sent]:
+        for tag, table in gathered(arrived).items():
+            yield piece, tag, table.sort(ORIGIN).drop(ORIGIN)
+
+    return results.map(back).delivered(pieces).map(ordered)

@@ -1,0 +1,176 @@
+"""Paths and DataFrames in, as pieces of raw rows that are numbered in the input's order."""
+
+import os
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
+from pathlib import PurePosixPath
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from eventsift.errors import InputError
+from eventsift.spark.blocks import SCHEMA, Cluster, Pieces, as_batches
+from eventsift.tables import RawTable, Source, read_table
+from eventsift.tables.raw import find_column
+
+_FORMATS = {".parquet": "parquet", ".pq": "parquet", ".orc": "orc", ".avro": "avro"}
+_FORMATS |= dict.fromkeys((".csv", ".tsv", ".psv", ".txt"), "csv")
+_FORMATS |= dict.fromkeys((".json", ".jsonl", ".ndjson"), "json")
+_ON_THE_DRIVER = (".xlsx", ".xlsm", ".xls", ".ods", ".zip")
+_TYPING_SAMPLE = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    cluster: Cluster
+    frame: DataFrame  # `file`, `start`, then the columns as c0, c1 and so on.
+    columns: tuple[str, ...]
+    name: str
+
+    @classmethod
+    def open(cls, cluster: Cluster, source: Source, name: str, encoding: str | None) -> "Input":
+        where = F.lit(name), F.lit(None).cast("long")
+        if isinstance(source, DataFrame):
+            frame, columns = source, source.columns
+        elif isinstance(source, str | os.PathLike) and not str(source).endswith(_ON_THE_DRIVER):
+            frame, name = _read_path(cluster, os.fspath(source), encoding or "utf-8"), str(source)
+            columns = ["" if column == "_c0" else column for column in frame.columns]
+            # Spark packs files into partitions by size, so only these tell the input's order.
+            where = F.col("_metadata.file_path"), F.col("_metadata.file_block_start")
+        else:
+            table = read_table(source, name=name, encoding=encoding or "utf-8").frame
+            columns = table.columns
+            numbered = table.select(c.alias(f"c{place}") for place, c in enumerate(table))
+            frame = cluster.spark.createDataFrame(numbered.to_arrow())
+        names = ["file", "start", *(f"c{place}" for place in range(len(columns)))]
+        return cls(cluster, frame.select(*where, "*").toDF(*names), tuple(columns), name)
+
+    def column(self, name: str, option: str) -> str:
+        """Its name in `frame`."""
+        place = self.columns.index(find_column(name, self.columns, self.name, option))
+        return self.frame.columns[place + 2]
+
+    def narrowed(self, wanted: Iterable[str]) -> "Input":
+        found = tuple(dict.fromkeys(find_column(n, self.columns, self.name, "") for n in wanted))
+        frame = self.frame.select("file", "start", *(self.column(name, "") for name in found))
+        return replace(self, frame=frame, columns=found) if found else self
+
+    @cached_property
+    def size(self) -> int:
+        return self.frame.count()
+
+    def sample(self, most: int = _TYPING_SAMPLE, each: str | None = None) -> RawTable:
+        """About `most` rows from all over, with some for `each` value of a label."""
+        if self.size <= most:
+            return self._collected(self.frame, self.name)
+        chosen = F.rand(0) < most / self.size
+        if each:
+            label = F.col(self.column(each, "--label"))
+            for value, size in self.frame.groupBy(label).count().limit(100).collect():
+                chosen |= (label == F.lit(value)) & (F.rand(1) < 50 / size)
+        return self._collected(self.frame.filter(chosen), f"a sample of {self.name}")
+
+    def _collected(self, frame: DataFrame, name: str) -> RawTable:
+        table = pl.DataFrame(frame.toArrow()).sort("file", "start", maintain_order=True)
+        return _raw(table, self.columns, name)
+
+    def pieces(self, tag: str, read: Callable[[RawTable], pl.DataFrame]) -> Pieces:
+        """Read each piece on an executor, once. The driver learns only where each began."""
+        columns, most = self.columns, self.cluster.piece_rows
+
+        def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            task = TaskContext.get()
+            assert task
+            for (file, start), offset, table in _cut(batches, most):
+                start = task.partitionId() if start is None else start
+                name = f"{file} (from row {offset + 1:,} of split {start})"
+                typed = read(_raw(table, columns, name if start or offset else file))
+                check = zlib.crc32(table.hash_rows().to_numpy().tobytes())
+                origin = f"{file}\n{start:020}\n{offset:020}\n{check}"
+                yield from as_batches([(0, origin, typed)], 0)
+
+        blocks = self.cluster.keep(self.frame.mapInArrow(run, SCHEMA))
+        sizes = Pieces(self.cluster, blocks, 1).sizes()
+        origins = sorted(sizes)
+        numbers = self.cluster.share({origin: number for number, origin in enumerate(origins)})
+        changed = (
+            f"{self.name} gave other rows, or another order, when a lost part was read again. "
+            "Write it to Parquet first, and leave the files alone during the run."
+        )
+
+        def number(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for batch in batches:
+                found = [numbers.value.get(origin) for origin in batch["tag"].to_pylist()]
+                if None in found:
+                    raise InputError(changed)
+                batch = batch.set_column(0, "piece", pa.array(found, pa.int64()))
+                yield batch.set_column(1, "tag", pa.array([tag] * len(found), pa.string()))
+
+        return Pieces(self.cluster, blocks, max(len(origins), 1), sum(sizes.values()), (number,))
+
+
+def _raw(table: pl.DataFrame, columns: tuple[str, ...], name: str) -> RawTable:
+    named = zip(table.get_columns()[2:], columns, strict=True)
+    return read_table(pl.DataFrame({title: column for column, title in named}), name=name)
+
+
+def _cut(
+    batches: Iterable[pa.RecordBatch], most: int
+) -> Iterator[tuple[tuple[Any, ...], int, pl.DataFrame]]:
+    """Pieces of `most` rows that each lie within one split of one file."""
+    runs = (run for b in batches for run in pl.DataFrame(b).partition_by("file", "start"))
+    for split, tables in groupby(runs, key=lambda run: (run["file"][0], run["start"][0])):
+        waiting, offset = None, 0
+        for table in tables:
+            waiting = table if waiting is None else waiting.vstack(table)
+            while waiting.height >= most:
+                yield split, offset, waiting.head(most).rechunk()
+                waiting, offset = waiting.slice(most), offset + most
+        if waiting is not None and waiting.height:
+            yield split, offset, waiting.rechunk()
+
+
+def _read_path(cluster: Cluster, path: str, encoding: str) -> DataFrame:
+    spark, path = cluster.spark, os.path.expanduser(path)  # noqa: PTH111
+    try:
+        files = sorted(spark.read.text(path).inputFiles())
+    except AnalysisException as error:
+        if "PATH_NOT_FOUND" not in str(error):
+            raise
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    if not files:
+        raise InputError(f"{path} holds no table. Check the path.")
+    suffixes = reversed(PurePosixPath(files[0].lower()).suffixes)
+    format = next((_FORMATS[suffix] for suffix in suffixes if suffix in _FORMATS), "parquet")
+    reader = spark.read.format(format).option("mode", "FAILFAST")
+    if format == "json":
+        return reader.load(path, primitivesAsString=True)
+    if format != "csv":
+        return reader.load(path)
+    header = spark.read.text(path).select("value").head()
+    plain = re.sub('"[^"]*"', "", header[0] if header else "")
+    separator = max(",\t;|", key=plain.count)
+    # Without enforceSchema, a file whose header differs is refused and not read by position.
+    options = {"header": True, "escape": '"', "enforceSchema": False, "encoding": encoding}
+    frame = reader.load(path, sep=separator, **options)
+    if frame.columns[0] == "_c0":  # An unnamed index, which no header would match.
+        return reader.load(path, sep=separator, **options | {"enforceSchema": True})
+    return frame
+
+
+def local_joins(joins: Iterable[Any]) -> tuple[Any, ...]:
+    """Side tables belong to the model, so those given as DataFrames come to the driver."""
+
+    def local(part: Any) -> Any:
+        return part.toArrow() if isinstance(part, DataFrame) else part
+
+    return tuple(tuple(map(local, join)) if isinstance(join, tuple) else join for join in joins)

@@ -1,0 +1,118 @@
+"""Runs a plan: out by key and back home, once per level."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import polars as pl
+from pyspark import Broadcast
+
+from eventsift.featurize.engine.evaluator import SetColumn, Table
+from eventsift.featurize.engine.frames import Frame
+from eventsift.featurize.engine.labels import Release
+from eventsift.featurize.specs import Node
+from eventsift.pipeline.history import set_columns
+from eventsift.spark.blocks import Arrived, Pieces, Sent, bucket_of, dealt, gathered
+from eventsift.spark.giants import answer_bucket
+from eventsift.spark.plan import EVENTS, ROWS, Shape, Stage, plan
+from eventsift.spark.stages import HOME, KEY, Traffic, with_answers
+from eventsift.spark.values import Worker
+from eventsift.tables import Sides
+
+_MOST_BUCKETS = 500  # Per stage. More would cut each piece into blocks too small to be worth it.
+_ANSWERS = "answers to "
+
+Finish = Callable[[int, Worker, Frame], Iterator[Sent]]
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """What every executor needs beside the rows. It is broadcast once."""
+
+    shape: Shape
+    sides: Sides | None = None
+    release: Release = field(default_factory=Release)
+    tables: dict[str, Table] = field(default_factory=dict)
+
+    @cached_property
+    def sets(self) -> dict[str, SetColumn]:
+        return set_columns(self.sides.layout, self.sides) if self.sides else {}
+
+    def engine(self, rows: pl.DataFrame | None = None) -> Worker:
+        blanks = self.shape.blanks
+        return Worker(
+            Frame(blanks[ROWS] if rows is None else rows),
+            Frame(blanks[EVENTS]) if EVENTS in blanks else None,
+            sets=self.sets,
+            release=self.release,
+            tables=self.tables,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class World:
+    """The tables that features read, in kept pieces."""
+
+    pieces: Pieces
+    sizes: dict[str, int]
+    context: Broadcast[Context]
+
+    def compute(self, nodes: list[Node], table: str, finish: Finish) -> Pieces:
+        """Call `finish` on each piece of the table, once its engine can give these nodes."""
+        context, pieces = self.context, self.pieces
+        levels = plan(nodes, table, context.value.shape)
+        for number, stages in enumerate(levels):
+            later = {name for level in levels[number + 1 :] for s in level for name in s.tables}
+            answers = self._answers(pieces, stages)
+            pieces = pieces.only({table, *later}).plus(answers).delivered(pieces.count)
+            if later:
+                pieces = pieces.map(_attach).kept()
+
+        def step(piece: int, arrived: Arrived) -> Iterator[Sent]:
+            for _, name, rows in _attach(piece, arrived):
+                if name == table:
+                    yield from finish(piece, context.value.engine(), Frame(rows))
+
+        return pieces.only({table, _ANSWERS + table}).map(step)
+
+    def _answers(self, pieces: Pieces, stages: list[Stage]) -> Pieces:
+        context, cluster = self.context, pieces.cluster
+        traffics = [Traffic(stage, context.value.shape) for stage in stages]
+        owners: list[int] = []  # Each bucket's stage.
+        for number, stage in enumerate(stages):
+            rows = sum(self.sizes.get(table, 0) for table in stage.tables)
+            buckets = max(-(-rows // cluster.piece_rows), -(-cluster.cores // len(stages)))
+            owners += [number] * (min(buckets, _MOST_BUCKETS) if stage.key else 1)
+        most = 4 * cluster.piece_rows
+
+        def ask(piece: int, arrived: Arrived) -> Iterator[Sent]:
+            frames = {name: Frame(table) for name, table in gathered(arrived).items()}
+            engine = context.value.engine()
+            for number, traffic in enumerate(traffics):
+                table = traffic.sent(engine, frames, piece)
+                places = bucket_of(table[KEY].to_numpy(), owners.count(number))
+                for bucket, rows in dealt(table, places + owners.index(number)):
+                    yield bucket, "", rows
+
+        def answer(bucket: int, arrived: Arrived) -> Iterator[Sent]:
+            tables = (table for _, table in arrived)
+            for asked, found in answer_bucket(traffics[owners[bucket]], tables, most):
+                for home, rows in dealt(found.drop(HOME), found[HOME].to_numpy()):
+                    yield home, _ANSWERS + asked.table, rows
+
+        involved = {table for stage in stages for table in stage.tables}
+        return pieces.only(involved).map(ask).delivered(len(owners)).map(answer)
+
+
+def _attach(piece: int, arrived: Arrived) -> Iterator[Sent]:
+    answers: dict[str, list[pl.DataFrame]] = {}
+
+    def tables() -> Arrived:
+        for tag, table in arrived:
+            if tag.startswith(_ANSWERS):
+                answers.setdefault(tag.removeprefix(_ANSWERS), []).append(table)
+            else:
+                yield tag, table
+
+    for name, table in gathered(tables()).items():
+        yield piece, name, with_answers(table, answers.get(name, []))

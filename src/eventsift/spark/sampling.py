@@ -1,0 +1,174 @@
+"""The part of the data that the driver searches on: whole keys, with all their rows and events."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+import polars as pl
+from pyspark import Broadcast
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
+from eventsift.featurize.engine.digests import digest_column, find_sorted, uniform
+from eventsift.featurize.engine.frames import UNIT
+from eventsift.pipeline.history import identify_rows
+from eventsift.pipeline.options import FitOptions
+from eventsift.pipeline.preparing import Tables
+from eventsift.progress import log
+from eventsift.spark.blocks import Cluster
+from eventsift.spark.history import for_executors
+from eventsift.spark.plan import EVENTS, ROWS
+from eventsift.spark.reading import Input
+from eventsift.spark.writing import as_frame
+from eventsift.tables import RawTable, Sides, Source, learn_layout
+
+TEST = "test"
+_LABELLED_SHARE = 0.8  # Of the sample, where both labelled keys and others abound.
+_LARGEST_SHARE = 0.05  # A key larger than this would crowd out the rest.
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For a step whose notes the user has seen already, or will."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    rows: Input
+    events: Input | None
+    test: Input | None
+
+    @classmethod
+    def open(cls, cluster: Cluster, rows: Source, options: FitOptions) -> Self:
+        def open_(source: Source | None, name: str) -> Input | None:
+            return None if source is None else Input.open(cluster, source, name, options.encoding)
+
+        first = Input.open(cluster, rows, "the table of rows", options.encoding)
+        return cls(first, open_(options.events, "the log"), open_(options.test, "the test rows"))
+
+    @property
+    def given(self) -> dict[str, Input]:
+        every = {ROWS: self.rows, EVENTS: self.events, TEST: self.test}
+        return {tag: source for tag, source in every.items() if source}
+
+    @property
+    def size(self) -> int:
+        return sum(source.size for source in self.given.values())
+
+    def typed_sample(self, options: FitOptions) -> Tables:
+        """Rows from all over, which are enough to learn how each column is read."""
+        rows = self.rows.sample(each=options.label)
+        events = self.events.sample() if self.events else None
+        with quietly():
+            layout, sides, typed, log = learn_layout(options, rows, events)
+        return Tables(layout, sides.refreshed(layout, options.test_join), typed, log, None)
+
+
+@dataclass(frozen=True, eq=False)
+class KeySample:
+    tables: dict[str, RawTable]
+    key: str | None = None  # None for single rows.
+    keys: int = 0  # In all the data.
+    whole: bool = False
+
+
+def sample_keys(cluster: Cluster, inputs: Inputs, options: FitOptions) -> KeySample:
+    most = cluster.sample_rows
+    if inputs.size <= most:
+        return KeySample({tag: one.sample(most) for tag, one in inputs.given.items()}, whole=True)
+    tables = inputs.typed_sample(options)
+    key, seed = _key_of(tables), options.seed + 13  # Apart from the sample that is trained on.
+    shared = cluster.share(for_executors(tables.layout, tables.sides))
+    chosen, large, keys = np.empty(0, np.uint64), np.empty(0, np.uint64), 0
+    if key:
+        chosen, large, keys = _choose(inputs, shared, key, most, seed)
+    drawn, share = cluster.share((chosen, large)), most / inputs.size
+    has_log = inputs.events is not None
+
+    def draw(tag: str, raw: RawTable) -> pl.DataFrame:
+        digests = _digests(shared.value, key, tag, raw)
+        chosen, large = drawn.value
+        kept = find_sorted(chosen, digests) >= 0
+        # A row without a key, or of a huge one, has no history that could be kept whole.
+        loose = (digests == 0) | ((find_sorted(large, digests) >= 0) & (not has_log))
+        if tag != EVENTS and loose.any():
+            layout = shared.value.layout
+            rows = identify_rows(layout, layout.read_rows(raw, shared.value, labelled=False)[0])
+            kept |= loose & (uniform(rows[UNIT].to_numpy(writable=True), seed) < share)
+        return raw.frame.filter(kept)
+
+    found: dict[str, RawTable] = {}
+    for tag, source in inputs.given.items():
+        pieces = source.pieces(tag, partial(draw, tag))
+        if pieces.rows or tag != TEST:
+            table = pieces.delivered(pieces.count).collect().get(tag, pl.DataFrame())
+            found[tag] = RawTable(table, f"a sample of {source.name}")
+    return KeySample(found, key, keys)
+
+
+def _key_of(tables: Tables) -> str | None:
+    """Whose histories stay whole: the entity's, the group's, or the finest id's that recurs."""
+    layout, rows = tables.layout, tables.rows
+    if named := layout.entity or layout.group:
+        return named
+    ids = [name for name, column in layout.rows.items() if column.role == "id"]
+    sizes = {name: rows[name].n_unique() for name in ids}
+    recurring = [name for name in ids if 1000 <= sizes[name] < 0.99 * rows[name].count()]
+    return max(recurring, key=sizes.__getitem__, default=None)
+
+
+def _digests(sides: Sides, key: str | None, tag: str, raw: RawTable) -> np.ndarray:
+    layout = sides.layout
+    if key is None:
+        return np.zeros(raw.frame.height, np.uint64)
+    if tag == EVENTS:
+        return digest_column(layout.read_key("events", layout.events_entity or "", raw, sides))
+    return digest_column(layout.read_key("rows", key, raw, sides))
+
+
+def _choose(
+    inputs: Inputs, sides: Broadcast[Sides], key: str, most: int, seed: int
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """The sorted digests of the keys drawn and of those too large; and how many keys there are."""
+
+    def tally(tag: str, raw: RawTable) -> pl.DataFrame:
+        layout = sides.value.layout
+        labelled = np.zeros(raw.frame.height, bool)
+        if tag == ROWS and layout.classes:
+            labels = layout.classes.read(raw, raw.find(layout.label or "", "--label"))
+            labelled = labels.is_not_null().to_numpy()
+        digests = _digests(sides.value, key, tag, raw)
+        table = pl.DataFrame({"key": digests, "labelled": labelled}).filter(digests != 0)
+        sizes = table.group_by("key").agg(pl.max("labelled"), size=pl.len().cast(pl.Int64))
+        return sizes.with_columns(
+            key=pl.col("key").reinterpret(signed=True),
+            chance=uniform(sizes["key"].to_numpy(writable=True), seed),
+        )
+
+    first, *rest = (one.pieces(tag, partial(tally, tag)) for tag, one in inputs.given.items())
+    by_key = as_frame(first.plus(*rest)).groupBy("key", "chance")
+    totals = by_key.agg(F.max("labelled").alias("labelled"), F.sum("size").alias("size"))
+    keys = first.cluster.keep(totals)
+    large = F.col("size") > _LARGEST_SHARE * most
+    sizes = {True: 0, False: 0} | dict(
+        keys.filter(~large).groupBy("labelled").sum("size").collect()
+    )
+    labelled = min(sizes[True], max(_LABELLED_SHARE * most, most - sizes[False]))
+    quotas = {True: labelled, False: most - labelled}
+    shares = {kind: quotas[kind] / max(size, 1) for kind, size in sizes.items()}
+    drawn = F.col("chance") < F.when(F.col("labelled"), shares[True]).otherwise(shares[False])
+
+    def digests(which: Column) -> np.ndarray:
+        return np.sort(keys.filter(which).select("key").toArrow()[0].to_numpy().view(np.uint64))
+
+    return digests(drawn & ~large), digests(large), keys.count()

@@ -1,0 +1,83 @@
+"""Rows that wait on the executor's disk, because there are too many to hold."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from eventsift.spark.blocks import dealt, pack, unpack
+
+_SAMPLE = 100_000
+
+
+class Spill:
+    def __init__(self, folder: Path, most: int, tables: Iterable[pl.DataFrame] = ()) -> None:
+        """`most` rows may be in memory at a time. The folder's owner removes the files."""
+        self.folder, self.most, self.rows = folder, most, 0
+        self._file, self._lengths = self._new_file(), list[int]()
+        for table in tables:
+            self.add(table)
+
+    def _new_file(self) -> Path:
+        with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as file:
+            return Path(file.name)
+
+    def add(self, table: pl.DataFrame) -> None:
+        if table.height:
+            with self._file.open("ab") as file:
+                self._lengths.append(file.write(pack(table)))
+            self.rows += table.height
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        """The rows in order, in batches of a fraction of `most`."""
+        waiting: list[pl.DataFrame] = []
+        held = 0
+        with self._file.open("rb") as file:
+            for length in self._lengths:
+                waiting.append(unpack(file.read(length)))
+                held += waiting[-1].height
+                if 4 * held >= self.most:
+                    yield pl.concat(waiting, rechunk=True)
+                    waiting, held = [], 0
+        if waiting:
+            yield pl.concat(waiting, rechunk=True)
+
+    def whole(self) -> pl.DataFrame:
+        return pl.concat(self, rechunk=True)
+
+    def first(self) -> pl.DataFrame:
+        return next(iter(self)).head(1)
+
+    @property
+    def parts(self) -> int:
+        """Into how many to cut it, so that each fits with room to spare."""
+        return 2 * self.rows // self.most + 1
+
+    def sample(self, column: str) -> np.ndarray:
+        step = self.rows // max(_SAMPLE, 100 * self.parts) + 1
+        return np.concatenate([table[column].gather_every(step).to_numpy() for table in self])
+
+    def changed(self, change: Callable[[pl.DataFrame], pl.DataFrame]) -> "Spill":
+        return Spill(self.folder, self.most, map(change, self))
+
+    def split(self, where: Callable[[pl.DataFrame], np.ndarray]) -> dict[int, "Spill"]:
+        """By ascending place."""
+        parts: dict[int, Spill] = {}
+        for table in self:
+            for place, rows in dealt(table, where(table)):
+                if place not in parts:
+                    parts[place] = Spill(self.folder, self.most)
+                parts[place].add(rows)
+        return dict(sorted(parts.items()))
+
+    def mapped(self, read: Callable[[pl.DataFrame], np.ndarray], dtype: type) -> np.ndarray:
+        """An array that lies in a file, so that the system pages it in and out."""
+        file = self._new_file()
+        with file.open("wb") as stream:
+            for table in self:
+                read(table).astype(dtype).tofile(stream)
+        if not file.stat().st_size:
+            return np.empty(0, dtype)
+        return np.asarray(np.memmap(file, dtype, "r+"))

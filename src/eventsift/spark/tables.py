@@ -1,0 +1,151 @@
+"""Learned tables where the data outgrow the driver: from the sample, from Spark's ALS, or not."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import polars as pl
+from pyspark.ml.recommendation import ALS
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from eventsift.featurize.engine.digests import find_sorted
+from eventsift.featurize.engine.evaluator import Table
+from eventsift.featurize.engine.frames import Frame
+from eventsift.featurize.engine.labels import Release
+from eventsift.featurize.kinds.collaborative import FACTORS
+from eventsift.featurize.specs import Node, Spec, walk
+from eventsift.progress import steps
+from eventsift.spark.blocks import Arrived, Sent
+from eventsift.spark.plan import ROWS
+from eventsift.spark.running import World
+from eventsift.spark.values import Worker
+from eventsift.spark.writing import as_frame
+from eventsift.tables import TIME
+
+MOST_FACTOR_CELLS = 250_000_000  # A gigabyte, which every Python worker then holds.
+_PENALTY = 30  # As on one machine.
+_OF_EVERYONE = {
+    "linked_mean": "its table needs every entity's value on the driver",
+    "propagated": "its table needs every entity's links on the driver",
+    "sharers_mean": "its table needs every entity's links on the driver",
+    "item_pair": "its table holds all that each user viewed, which is as large as the log",
+    "viewed": "its table holds all that each user viewed, which is as large as the log",
+}
+
+
+def out_of_reach(features: Iterable[Node], users: int, release: Release) -> dict[Node, str]:
+    """The features whose tables a sample cannot stand in for, each with the reason."""
+
+    def reason(node: Node) -> str | None:
+        if isinstance(node, str):
+            return None
+        if node.expansion:
+            return reason(node.expansion)
+        if node.kind == "als_pair":  # It needs to know who viewed, and not what.
+            cells = users * max(len(release.edges), 1) * int(node.arg or FACTORS)
+            return (
+                f"factors for {users:,} users are too large" if cells > MOST_FACTOR_CELLS else None
+            )
+        return _OF_EVERYONE.get(node.kind) or next(filter(None, map(reason, node.inputs)), None)
+
+    return {node: why for node in features if (why := reason(node))}
+
+
+def with_spark_als(world: World, nodes: list[Node], seed: int) -> dict[str, Table]:
+    """The context's tables, with those of ALS learned again from all of the log."""
+    tables = dict(world.context.value.tables)
+    pairs = [n for n in walk(nodes) if isinstance(n, Spec) and n.kind == "als_pair"]
+    for history in dict.fromkeys(pair.of[0] for pair in pairs):
+        assert isinstance(history, Spec)
+        views = Views(world, history)
+        tables[history.formula] = views.who_viewed()
+        for pair in (pair for pair in pairs if pair.of[0] == history):
+            tables[pair.formula] = views.factors(int(pair.arg or FACTORS), seed)
+    return tables
+
+
+class Views:
+    """How often each user viewed each item, by the first snapshot that holds the view."""
+
+    def __init__(self, world: World, history: Spec) -> None:
+        context, cluster = world.context.value, world.pieces.cluster
+        source = context.shape.source(history)
+        timed = context.shape.in_the_past(history, ROWS)
+        snapshots = len(context.release.edges) if timed else 1
+        self.snapshots, self.cluster = snapshots, cluster
+
+        def count(piece: int, engine: Worker, frame: Frame) -> Iterator[Sent]:
+            items, users = engine.bags(history.of[0], frame), engine.key(history.by, frame)
+            first = engine.release.block(frame.array(TIME)) if timed else np.zeros(len(frame), int)
+            rows = np.flatnonzero((users != 0) & (items.owners >= 0) & (first < snapshots))
+            cells = items.matrix[items.owners[rows]].tocoo()
+            views = {
+                "user": users[rows[cells.row]].view(np.int64),
+                "item": items.tokens[cells.col].view(np.int64),
+                "first": first[rows[cells.row]],
+                "views": cells.data,
+            }
+            yield piece, "views", pl.DataFrame(views)
+
+        pieces = world.compute([*history.of, *history.by], source, count).kept()
+        frame = as_frame(pieces)
+        self.users, self.first_seen = _firsts(frame, "user")
+        self.items, _ = _firsts(frame, "item")
+        keys = cluster.share({"user": self.users, "item": self.items})
+
+        def number(piece: int, arrived: Arrived) -> Iterator[Sent]:
+            for tag, table in arrived:
+                places = {
+                    name: find_sorted(known, table[name].to_numpy().view(np.uint64))
+                    for name, known in keys.value.items()
+                }
+                yield piece, tag, table.with_columns(**places)
+
+        self.cells = cluster.keep(as_frame(pieces.map(number)))
+
+    def who_viewed(self) -> Table:
+        """The table of `viewed`, with one stand-in cell for each user that a snapshot holds."""
+        active = (self.first_seen <= np.arange(self.snapshots)[:, None]).ravel()
+        return {
+            "users": self.users,
+            "tokens": self.items,
+            "starts": np.append(0, np.cumsum(active)).astype(np.int32),
+            "columns": np.zeros(active.sum(), np.int32),
+            "data": np.ones(active.sum(), np.float32),
+        }
+
+    def factors(self, size: int, seed: int) -> Table:
+        table = {
+            name: np.full((self.snapshots, len(keys), size), np.nan, np.float32)
+            for name, keys in (("users", self.users), ("items", self.items))
+        }
+        for snapshot in steps(range(self.snapshots), "ALS", self.snapshots):
+            pairs = self.cells.filter(F.col("first") <= snapshot).groupBy("user", "item")
+            ratings = self.cluster.keep(pairs.agg(F.log1p(F.sum("views")).alias("rating")))
+            if not (cells := ratings.count()):
+                continue
+            # Spark multiplies the penalty by each user's and each item's number of ratings.
+            usual = cells / np.sqrt((self.first_seen <= snapshot).sum() * len(self.items))
+            blocks = max(cells // (10 * self.cluster.piece_rows), self.cluster.cores)
+            model = ALS(
+                rank=size,
+                maxIter=10,
+                regParam=float(_PENALTY / usual),
+                implicitPrefs=True,
+                alpha=4.0,
+                numUserBlocks=blocks,
+                numItemBlocks=blocks,
+                seed=seed,
+            ).fit(ratings)
+            for name, frame in (("users", model.userFactors), ("items", model.itemFactors)):
+                found = pl.DataFrame(frame.toArrow())
+                table[name][snapshot, found["id"]] = found["features"].list.to_array(size)
+        return {name: factors.reshape(-1, size) for name, factors in table.items()}
+
+
+def _firsts(views: DataFrame, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The column's sorted digests, and the first snapshot that holds each."""
+    found = views.groupBy(name).min("first").toArrow()
+    digests = found[0].to_numpy().view(np.uint64)
+    order = np.argsort(digests)
+    return digests[order], found[1].to_numpy()[order]

@@ -1,0 +1,65 @@
+"""Given specs: the cluster against one machine."""
+
+import json
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from spark.logs import assert_same, skewed_log
+
+import eventsift
+from eventsift.cli.main import main
+
+pytestmark = pytest.mark.spark
+NUMERIC = ("sum", "mean", "spread", "least", "most")
+
+
+def specs_by(by, **scope):
+    specs = [{"kind": "count"}, {"kind": "distinct", "of": "shop"}]
+    specs += [{"kind": kind, "of": "amount"} for kind in NUMERIC]
+    return [spec | {"by": by} | scope for spec in specs]
+
+
+def test_every_reducer_over_the_past_and_the_whole_log(spark, tmp_path):
+    specs = []
+    for by in (["user"], ["side"], []):
+        specs += [*specs_by(by), *specs_by(by, over="1h"), *specs_by(by, whole=True)]
+        own = [{"kind": kind} for kind in ("gap", "age")]
+        own += [{"kind": kind, "over": "30m"} for kind in ("decayed", "peak")]
+        own += [{"kind": kind, "of": "shop"} for kind in ("last", "changed", "entropy")]
+        own += [{"kind": "next_gap", "whole": True}, {"kind": "last", "of": "amount"}]
+        own += [{"kind": "quantile", "of": "amount", "arg": 0.3, "whole": True}]
+        own += [{"kind": "entropy", "of": "shop", "whole": True}]
+        specs += [spec | {"by": by} for spec in own]
+    bag = {"kind": "bag", "of": {"kind": "words", "of": "shop"}, "by": ["user"], "whole": True}
+    specs += [{"kind": "size", "of": bag}, {"kind": "count", "by": ["side"], "on": ["user"]}]
+    # Files of different sizes, which Spark would read largest first.
+    log = skewed_log()
+    for number, (start, size) in enumerate([(0, 300), (300, 3500), (3800, 1200)]):
+        log.slice(start, size).write_parquet(tmp_path / f"part-{number}.parquet")
+    options = {"spec": specs, "time": "t", "hindsight": True}
+    got = eventsift.features(tmp_path, spark=spark, **options)
+    assert_same(got, eventsift.features(log, **options))
+
+
+@pytest.mark.parametrize("timing", [{}, {"time": "t", "label_delay": "2h"}, {"time": "t"}], ids=str)
+def test_labels_are_released_and_folded_as_on_one_machine(spark, timing):
+    log = skewed_log()
+    log = log.with_columns(pl.when(pl.int_range(pl.len()) % 5 > 0).then("bad"))
+    log = pl.concat([log, log.head(100)])  # These count once.
+    kinds = ["label_rate", "label_count", "count", *["last_label", "since_positive"] * bool(timing)]
+    specs = [{"kind": kind, "by": [key]} for kind in kinds for key in ("user", "shop")]
+    options = {"spec": specs, "label": "bad", "id": "id", **timing}
+    got = eventsift.features(spark.createDataFrame(log.to_arrow()), **options)
+    assert_same(got, eventsift.features(log, **options))
+
+
+def test_the_command_writes_one_csv_in_input_order(spark, tmp_path):
+    log, spec = tmp_path / "log.csv", tmp_path / "spec.json"
+    skewed_log(1500).write_csv(log, separator=";")
+    spec.write_text(json.dumps(specs_by(["user"], over="1h")))
+    command = ["features", str(log), "--time", "t", "--spec", str(spec), "--out"]
+    assert main([*command, str(tmp_path / "a.csv"), "--spark", spark.conf.get("spark.master")]) == 0
+    assert main([*command, str(tmp_path / "b.csv")]) == 0
+    assert_frame_equal(pl.read_csv(tmp_path / "a.csv"), pl.read_csv(tmp_path / "b.csv"))
+    assert {path.name for path in tmp_path.iterdir()} == {"a.csv", "b.csv", log.name, spec.name}

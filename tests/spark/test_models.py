@@ -1,0 +1,133 @@
+"""One model gives the same features and scores on the cluster and on one machine."""
+
+import polars as pl
+import pytest
+from spark.logs import assert_same, skewed_log
+
+import eventsift
+from eventsift import InputError
+from eventsift.simulate import ad_displays, social_accounts
+
+pytestmark = pytest.mark.spark
+QUICK = {"models": "lightgbm", "budget": 0.01, "threads": 1}
+
+
+def written(simulation, folder, monkeypatch):
+    simulation.write(folder, ".parquet")
+    monkeypatch.chdir(folder)
+    return simulation.options_for(".parquet") | QUICK
+
+
+def of_user(kind, of, **rest):
+    return {"kind": kind, "of": of, "by": ["user_id"], **rest}
+
+
+def part(vector):
+    return {"kind": "part", "of": vector, "arg": 0}
+
+
+TARGETS = of_user("bag", "request_target", whole=True)
+ACTIVITY = {"kind": "count", "by": ["user_id"], "whole": True}
+NEIGHBOURS = {"kind": "linked_mean", "of": [TARGETS, ACTIVITY], "by": ["user_id"]}
+CROWD = {"kind": "distinct", "of": "user_id", "by": ["request_ip"], "whole": True}
+PROFILE = [
+    NEIGHBOURS,
+    part({"kind": "value_rates", "of": TARGETS}),
+    part({"kind": "factors", "of": of_user("bag", "request_ip", whole=True)}),
+    {"kind": "linear_score", "of": TARGETS},
+    of_user("mean", CROWD, whole=True, per=["request_ip"]),
+]
+VIEWED = {"of": "ad.document_id", "by": ["uuid"], "on": ["document_id"]}
+RANKING = [
+    {"kind": "item_to_item", **VIEWED},
+    {"kind": "cosine", "of": ["page_topics.topic_id", "ad_topics.topic_id"]},
+    {"kind": "rank", "of": {"kind": "label_rate", "by": ["ad_id"]}, "by": ["display_id"]},
+]
+
+
+def test_rows_fitted_on_one_machine(spark):
+    log = skewed_log().sort("t")
+    train, since, new = log[:3000], log[2800:4000], log[3900:].sample(fraction=1, shuffle=True)
+    given = [{"kind": "label_rate", "by": ["user"]}, {"kind": "gap", "by": ["side"]}]
+    options = {"label": "bad", "id": "id", "time": "t", "label_delay": "1h", "features": given}
+    model = eventsift.fit(train, **options | QUICK | {"models": "lightgbm,linear"})
+    frames = [spark.createDataFrame(table.to_arrow()) for table in (new, since)]
+    got = eventsift.predict(model, frames[0], history=frames[1])
+    assert got.sparkSession is spark
+    assert_same(got, model.predict(new, history=since))
+    got = eventsift.features(frames[0], model=model, history=frames[1])
+    assert_same(got, model.features(new, history=since))
+
+
+def test_entities_fitted_on_one_machine(spark, tmp_path, monkeypatch):
+    options = written(social_accounts(0.0005), tmp_path, monkeypatch)
+    model = eventsift.fit("train.parquet", features=PROFILE, **options)
+    spark.conf.set("spark.eventsift.pieceRows", 5000)
+    # Training rows read other folds, and events that are held already count once.
+    got = eventsift.features("train.parquet", model=model, events="requests.parquet", spark=spark)
+    assert_same(got, model.features("train.parquet"))
+    got = eventsift.predict(model, unlabelled=True, spark=spark).orderBy("user_id")
+    assert_same(got, model.predict(unlabelled=True).sort("user_id"))
+
+
+def test_ranking_fitted_on_one_machine(spark, tmp_path, monkeypatch):
+    options = written(ad_displays(0.0001), tmp_path, monkeypatch)
+    model = eventsift.fit("clicks_train.parquet", features=RANKING, **options)
+    spark.conf.set("spark.eventsift.pieceRows", 20_000)
+    shape = {"format": "lists", "top": 3}
+    eventsift.predict(model, "clicks_test.parquet", spark=spark, out="lists.parquet", **shape)
+    expected = model.predict("clicks_test.parquet", **shape)
+    assert pl.read_parquet("lists.parquet/*.parquet").equals(expected)
+
+
+def test_rows_fitted_on_the_cluster_keep_their_history_outside(spark, tmp_path):
+    log = skewed_log(8000).sort("t")
+    train, new = tmp_path / "train.parquet", log[7000:]
+    log[:7000].write_parquet(train)
+    spark.conf.set("spark.eventsift.pieceRows", 2000)
+    spark.conf.set("spark.eventsift.sampleRows", 3000)
+    given = [{"kind": "label_rate", "by": [key]} for key in ("user", "shop")]
+    options = {"label": "bad", "id": "id", "time": "t", "features": given} | QUICK
+    eventsift.fit(train, spark=spark, out=tmp_path / "model", **options | {"models": "xgboost"})
+
+    model = eventsift.load(tmp_path / "model")
+    assert model.summary["data"]["labelled"] == 7000
+    assert model.summary["spark"]["sample"] < 3500
+    assert (tmp_path / "model" / "report.html").is_file()
+    for where in ({}, {"spark": spark}):
+        with pytest.raises(InputError, match=r"7,000 rows .* with --history"):
+            eventsift.predict(model, new, **where)
+    scores = model.predict(new, history=train)
+    assert_same(eventsift.predict(model, new, history=train, spark=spark), scores)
+    assert scores["score"].mean() == pytest.approx(new["bad"].mean(), abs=0.04)
+    assert pl.select(pl.corr(scores["score"], new["bad"])).item() > 0.25
+    # Labels that the model was not fitted on wait for the next fit.
+    assert model.predict(new, history=log).equals(scores)
+
+
+def test_entities_fitted_on_the_cluster_name_what_is_left_out(spark, tmp_path, monkeypatch):
+    options = written(social_accounts(0.0005), tmp_path, monkeypatch)
+    events = len(pl.read_parquet("requests.parquet"))
+    spark.conf.set("spark.eventsift.pieceRows", 5000)
+    spark.conf.set("spark.eventsift.sampleRows", events - 1)
+    model = eventsift.fit("train.parquet", features=PROFILE[:2], spark=spark, **options)
+    assert any(name.startswith("linked_mean") for name in model.summary["left_out"])
+    with pytest.raises(InputError, match="with --events"):
+        model.predict("test.parquet")
+    scores = model.predict("test.parquet", events="requests.parquet")
+    got = eventsift.predict(model, "test.parquet", events="requests.parquet", spark=spark)
+    assert_same(got, scores)
+
+
+def test_ranking_fitted_on_the_cluster_factorises_every_user(spark, tmp_path, monkeypatch):
+    options = written(ad_displays(0.0001), tmp_path, monkeypatch) | {"hindsight": True}
+    spark.conf.set("spark.eventsift.pieceRows", 20_000)
+    spark.conf.set("spark.eventsift.sampleRows", 20_000)
+    model = eventsift.fit("clicks_train.parquet", spark=spark, **options)
+    als = model.ensemble.recipe.baselines["als"]
+    viewers = pl.read_parquet("page_views.parquet")["uuid"].n_unique()
+    assert len(model.state.tables[als.expansion.formula]["users"]) == viewers
+    named = {"history": "clicks_train.parquet", "events": "page_views.parquet"}
+    assert model.features("clicks_test.parquet", **named)[als.name].is_not_null().mean() > 0.3
+    got = eventsift.predict(model, "clicks_test.parquet", spark=spark, **named)
+    assert_same(got, model.predict("clicks_test.parquet", **named))
