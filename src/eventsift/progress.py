@@ -41,9 +41,9 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self.laps: dict[str, float] = {}
-        self._last = time.perf_counter()
+        self.started, self._last = time.time(), time.perf_counter()
 
     def lap(self, stage: str) -> None:
         now = time.perf_counter()
         self.laps[stage], self._last = round(now - self._last, 3), now
-        log.debug("%s: %.1f s", stage, self.laps[stage], extra={"stage": stage})
+        log.debug("%s: %.1f s", stage, self.laps[stage])

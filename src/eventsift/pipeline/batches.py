@@ -72,6 +72,16 @@ def prepare(
     layout = model.layout
     updates = listed(join)
     sides = model.sides.refreshed(layout, updates) if updates else model.sides
+    if model.state.outside:
+        state, history, events = model.state.restored(
+            layout,
+            sides,
+            history,
+            events,
+            positives_only=model.options["positives_only"],
+            everything=rows is None,
+        )
+        model = replace(model, state=state)
     added = [] if history is None else _read_history(model, history, sides)
     log = None if events is None else identify_events(layout, layout.read_events(events, sides))
     if rows is None:

@@ -78,7 +78,7 @@ def fit_model(source: Source, given: dict[str, Any]) -> tuple[Model, Study]:
         tables.rows, [c for c in layout.rows.values() if c.name in columns_of(nodes)]
     )
     watch.lap("state")
-    summary["seconds"] = watch.laps
+    summary |= {"fitted_at": watch.started, "seconds": watch.laps}
     sides = replace(tables.sides, layout=layout)
     return Model(layout, sides, ensemble, state, summary, scores, options.to_json(), usual), study
 
@@ -136,5 +136,7 @@ def _narrowed(layout: Layout, nodes: list[Node], study: Study) -> tuple[Layout, 
     used |= set(filter(None, [*layout.keys, layout.counterpart]))
     if study.ground.events and not layout.group:  # What accounts share explains their rings.
         used |= set(study.ground.events.named("id")) & set(layout.own_events)
+    elif layout.entity and not layout.group:
+        used |= set(study.ground.rows.named("id")) & set(layout.own_rows)
     own = {*layout.own_rows, *layout.own_events}
     return layout.without({column.name for column in columns} - used - own), used

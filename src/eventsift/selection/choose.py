@@ -84,7 +84,11 @@ def _find_inputs(
         repaired = _repaired(trial.inputs, repair, required)
         if repaired != trial.inputs and not budget.spent:
             rival = try_out(sample, repaired)
-            kept = rival.loss <= trial.loss
+            # Within noise counts as no worse: the repair's gain lies beyond the validation rows.
+            rows = sample.held_out
+            kept = (
+                bool(len(rows)) and advantage(sample, trial.margins[rows], rival.margins[rows]) < 1
+            )
             trial = rival if kept else trial
             findings["repairs"].append(
                 {"column": repair.column, "action": repair.action, "kept": kept}
@@ -132,6 +136,10 @@ def _members(study: Study, inputs: Inputs, baselines: dict[str, Node]) -> list[M
                     members.append(Member(title, name, params | {"objective": objective}))
         else:
             members.append(Member(name, name, params))
+    if not settings.models:
+        # Random cuts err differently from the best ones, which is what a blend gains from.
+        params = settings.params.get("lightgbm", {}) | {"extra_trees": True, "objective": "binary"}
+        members.append(Member("lightgbm random cuts", "lightgbm", params))
     return members
 
 

@@ -17,6 +17,8 @@ from eventsift.validation.intervals import interval
 from eventsift.validation.metrics import Metric, Scored
 from eventsift.validation.splits import Split
 
+_MOST_TO_REPEAT = 300_000  # With more rows, those of one split are plenty to choose from.
+
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
@@ -53,15 +55,16 @@ def estimate(
     study: Study, splits: list[Split], repairs: list[Repair], budget: Budget, like: Recipe | None
 ) -> tuple[HeldOut, Recipe]:
     """The held-out scores, and the recipe for the final model."""
+    # After one holdout of a fifth, choosing again would double the time and change little.
+    again = len(splits) > 1 or len(splits[0].train) < 0.7 * len(study.rows) < _MOST_TO_REPEAT
     results = []
     for place, split in enumerate(steps(splits, "Validating")):
         # The rest of the time is for the other splits, the last choice and the training.
-        share = 0.6 if len(splits) == 1 else 0.7 / (len(splits) - place + 1)
+        share = 0.7 / (len(splits) - place + 1) if again else 0.6
         visible = study.only(study.rows[split.train])
         recipe, sample = choose(visible, repairs, budget.part(share), like)
         results.append(_hold_out(study, split, recipe, sample))
-    # After one holdout of a fifth, choosing again would double the time and change little.
-    if len(splits) > 1:
+    if again:
         recipe = choose(study, repairs, budget.part(0.7), like)[0]
     return _joined(results), recipe
 

@@ -35,7 +35,8 @@ class Leaks:
     def cautions(self) -> list[str]:
         cautions, events = [], self.engine.events
         in_file_order = self._auc(self.sample.rows)
-        if not self.ground.timed and self._is_far(in_file_order, 0.3):
+        as_given = not (self.ground.timed or self.sample.study.settings.positives_only)
+        if as_given and self._is_far(in_file_order, 0.3):
             cautions.append(
                 f"The order of the rows gives the label away (AUC {_folded(in_file_order):.3f}). "
                 "It is not used, so the model is not affected."

@@ -9,7 +9,9 @@ import numpy as np
 
 from eventsift.featurize.families import FAMILIES, Focus
 from eventsift.featurize.families.ground import Key
-from eventsift.featurize.specs import Node, Spec, columns_of, make, walk
+from eventsift.featurize.families.label_rates import companions
+from eventsift.featurize.specs import Node, Spec, columns_of, formula, make, walk
+from eventsift.selection.blending import advantage
 from eventsift.selection.inputs import Inputs
 from eventsift.selection.keys import KeySearch
 from eventsift.selection.samples import Sample
@@ -19,6 +21,7 @@ from eventsift.selection.trials import Trial, try_out
 
 ROUNDS = 3
 _MOST_IDS = 30
+_MOST_COMPANIONS = 40
 _FEW_VALUES = 64  # Categories up to this size start as the trees' own.
 _PLENTY = 100  # Cases of the rarer class from which the raw columns need no screening.
 RAW, GIVEN, HIDDEN = "raw columns", "given", "hidden identities"
@@ -44,7 +47,7 @@ class Search:
             affordable = budget.left > 3 * (time.monotonic() - started) and number < 3 * ROUNDS
             if budget.spent or ((stalled or number + 1 >= ROUNDS) and not affordable):
                 break
-        best = best if budget.spent else self._lasting(self._with_raw_ids(best))
+        best = best if budget.spent else self._accompanied(self._lasting(self._with_raw_ids(best)))
         return replace(best, inputs=self._only(best.inputs, best.gains), fits=[])
 
     def _start(self) -> Trial:
@@ -153,10 +156,29 @@ class Search:
                 return trial
         return best
 
+    def _accompanied(self, best: Trial) -> Trial:
+        """With the companions of the label features, unless they clearly do harm."""
+        specs = (s for winner in best.gains for s in sorted(walk([winner]), key=formula))
+        rated = [s.by for s in specs if isinstance(s, Spec) and s.source == "labels" and s.by]
+        keys = [key for key in dict.fromkeys(rated) if self._is_row_key(key)]
+        kept = self._only(best.inputs, best.gains)
+        extra = [n for n in dict.fromkeys(companions(self.ground, keys)) if n not in kept.features]
+        extra = extra[: min(self.sample.evidence // 20, _MOST_COMPANIONS)]
+        if not (extra and self.sample.splits):
+            return best
+        self.family = dict.fromkeys(extra, "label rates") | self.family
+        # A linear model crosses pairs by itself, but not the longer keys that were found here.
+        longer = [k for k in keys if len(k) > 2 and not set(k) & set(self.keys.hidden)]
+        ids = (*kept.ids, *(make("together", *key) for key in longer[:8]))
+        trial = try_out(self.sample, Inputs((*kept.features, *extra), ids, kept.native))
+        held_out = self.sample.held_out
+        harm = advantage(self.sample, best.margins[held_out], trial.margins[held_out])
+        return best if harm > 3 else trial
+
     def _with_raw_ids(self, best: Trial) -> Trial:
         others = tuple(key for key in best.inputs.ids if key not in best.inputs.native)
         if not others:
             return best
         kept = self._only(best.inputs, best.gains)
         trial = try_out(self.sample, replace(kept, native=kept.native + others))
-        return self._pruned(trial) if trial.loss < 0.998 * best.loss else best
+        return self._pruned(trial) if trial.loss < 0.99 * best.loss else best

@@ -11,6 +11,8 @@ from eventsift.progress import say
 
 MOST_COLUMNS = 10_000
 HEAD_ROWS = 200
+# Our own columns, and the names that Polars would take for patterns.
+_RESERVED = re.compile(r"@(time|label|weight|key|row|unit|held|place)|\*|\^.*\$")
 
 Record = Sequence[str | None]
 
@@ -75,6 +77,8 @@ def check_width(width: int, name: str) -> None:
 
 def check_distinct(columns: Sequence[str], name: str) -> None:
     for column, count in Counter(columns).items():
+        if _RESERVED.fullmatch(column):
+            raise InputError(f"{name} has a column named {column!r}, which is reserved. Rename it.")
         if count > 1:
             raise InputError(
                 f"{name} has {count} columns named {column!r}. Give each its own name in the "

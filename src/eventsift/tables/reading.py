@@ -91,6 +91,7 @@ def _from_pandas(frame: Any, name: str) -> pl.DataFrame:
 
 
 def _tidy(frame: pl.DataFrame, name: str, wanted: list[str] | None) -> RawTable:
+    check_distinct(frame.columns, name)
     columns = [flat for column in frame for flat in _flatten(column, name, depth=0)]
     check_width(len(columns), name)
     check_distinct([column.name for column in columns], name)

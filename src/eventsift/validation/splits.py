@@ -73,6 +73,10 @@ class Plan:
     def inner(self, cases: Cases) -> list[Split]:
         """The splits on which choices are made. There may be none if labels are very few."""
         plan = replace(self, seed=self.seed + 1)
+        if (
+            self.delay and cases.times is not None
+        ):  # An outer gap may have cut the last block short.
+            plan = replace(plan, edges=block_edges(cases.times, None, None))
         splits = plan._splits(cases, 2 if self.method == "time" else 4, 1)
         if not splits and self.method == "time":
             splits = replace(plan, method="folds")._splits(cases, 4, 1)

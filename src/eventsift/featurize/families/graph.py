@@ -86,6 +86,7 @@ def _neighbours(ground: Ground, links: Spec, traits: list[Node]) -> Iterator[Nod
     yield from parts(make("value_rates", links, by=by, arg=1), len(RATE_PARTS))
     yield from parts(make("value_rates", links), len(RATE_PARTS))
     yield make("linear_score", links)
+    yield make("propagated", links, by=by)
     near = [make("linked_mean", links, trait, by=by) for trait in traits]
     yield from near
     yield from (make("linked_mean", links, mean, by=by) for mean in near)

@@ -116,8 +116,11 @@ class Survey:
     def windows(self, key: Key, most: int = 4) -> list[int]:
         """Round lengths from the key's short gaps to most of the log, evenly spread."""
 
+        beside_a_log = self.frame is self.engine.rows and self.engine.events is not None
+        source = "rows" if beside_a_log else "log"
+
         def short_gap() -> float:
-            gaps = self.engine.numbers(make("gap", by=key), self.sample)
+            gaps = self.engine.numbers(make("gap", by=key, source=source), self.sample)
             gaps = gaps[~np.isnan(gaps)]
             return float(np.quantile(gaps, 0.1)) * SECOND if len(gaps) else np.inf
 

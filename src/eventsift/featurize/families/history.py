@@ -10,7 +10,7 @@ from eventsift.featurize.specs import Node, make
 def propose(ground: Ground, focus: Focus) -> Iterator[Node]:
     singles = [(key,) for key in ground.rows.keys]
     if not ground.timed:
-        yield from in_turns(*(_counts(ground, key) for key in focus.keys))
+        yield from in_turns(*(counts(ground, key) for key in focus.keys))
         keys = [key[0] for key in focus.keys if len(key) == 1][:8]
         for wide, narrow in permutations(keys, 2):
             pair = ground.over_rows("count", by=(wide, narrow))
@@ -27,7 +27,7 @@ def propose(ground: Ground, focus: Focus) -> Iterator[Node]:
     )
 
 
-def _counts(ground: Ground, key: Key) -> Iterator[Node]:
+def counts(ground: Ground, key: Key) -> Iterator[Node]:
     yield ground.over_rows("count", by=key)
     for part in key if len(key) > 1 else ():
         wider = ground.over_rows("count", by=tuple(other for other in key if other != part))

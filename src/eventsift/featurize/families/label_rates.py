@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from eventsift.featurize.families.ground import Focus, Ground, Key, in_turns
+from eventsift.featurize.families.history import counts
 from eventsift.featurize.specs import Node, Spec, make
 
 
@@ -40,3 +41,20 @@ def _of_key(ground: Ground, key: Key) -> Iterator[Node]:
     for window in windows[::-2]:
         yield make("since_first_positive", by=key, over=window)
         yield make("positives", by=key, over=window)
+
+
+def companions(ground: Ground, keys: list[Key]) -> Iterator[Node]:
+    """What says how far to trust a key's rate: its evidence, and how long its run has lasted.
+
+    Alone these say little, so a screen passes them over. The end of a run also shows only once
+    the history is longer than runs are, which is later than any validation split.
+    """
+    if not ground.timed:
+        yield from in_turns(*(counts(ground, key) for key in keys))
+        return
+    for key in keys[:2]:
+        yield make("label_count", by=key)
+        yield make("since_first_positive", by=key)
+        for window in ground.rows.long_windows(1) if ground.engine.release.delay else ():
+            yield make("since_first_positive", by=key, over=window)
+            yield rate(ground, key, over=window, arg=1)

@@ -8,6 +8,7 @@ from eventsift.featurize.kinds import (
     collaborative,
     composites,
     neighbours,
+    propagation,
     reducers,
     text,
 )
@@ -20,6 +21,7 @@ __all__ = [
     "collaborative",
     "composites",
     "neighbours",
+    "propagation",
     "reducers",
     "text",
 ]
