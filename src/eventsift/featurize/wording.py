@@ -8,7 +8,11 @@ from eventsift.tables import LABEL, TIME, describe_duration
 
 _ARITHMETIC = ("plus", "minus", "times", "ratio")
 _STATISTICS = ("mean", "most", "least", "spread", "sum", "quantile", "irregularity")
-_UNITS_OF_TIME = {"hour": "hours of the day", "weekday": "days of the week"}
+_UNITS_OF_TIME = {
+    "minute": "minutes of the hour",
+    "hour": "hours of the day",
+    "weekday": "days of the week",
+}
 
 
 def is_flag(node: Node) -> bool:
@@ -77,6 +81,7 @@ class Voice:
     def _operand(self, node: Node, of: Spec) -> str:
         words = self.words(node)
         compound = isinstance(node, Spec) and (node.kind in _ARITHMETIC or "," in words)
+        compound = compound or (of.kind in _ARITHMETIC and len(words.split()) > 5)
         return (
             f"({words})" if compound and (of.kind in _ARITHMETIC or self._compares(of)) else words
         )
@@ -108,7 +113,9 @@ class Voice:
         if not spec.by:
             return "overall"
         own = spec.by == self.subject
-        if spec.on and spec.on != spec.by:
+        if spec.on and spec.on != spec.by and spec.kind not in ("als", "item_to_item"):
+            if len(spec.by) > 1 or str(spec.by[0]).endswith(f".{spec.on[0]}"):  # The same thing.
+                return f"in the log for this {self._joined(spec.by)}"
             named = "it" if own else f"this {self._joined(spec.by)}"
             return f"with {named} as {self._joined(spec.on)}"
         if own:
@@ -122,6 +129,7 @@ class Voice:
         if spec.over:
             return f"in the last {self._length(spec)}"
         unsaid = spec.whole or self.nested or not self.timed or spec.source == "group"
+        unsaid = unsaid or spec.kind.startswith(("age", "since_", "first_sighting"))
         return "" if unsaid else "so far"
 
     def _its(self, spec: Spec, noun: str) -> str:
@@ -161,10 +169,14 @@ class Voice:
                 return f"{self._values(period)} {self._by(spec)} {self._when(spec)}"
             case Spec("bag", (of,)):
                 if spec.on:
-                    return f"the {self._values(of)} {self._by(spec)}"
+                    return f"those {self._by(spec)}"
                 return self._its(spec, self._inside(spec)._values(of))
             case Spec("where", (value, Spec("above", (Spec("count"),), arg=int(least)))):
                 return f"{self.words(value)} with over {least} events"
+            case Spec("log", (Spec("count") as count,)):
+                return f"number of {self.words(count)} (log scale)"
+            case Spec("linked_mean", (links, Spec("linked_mean", (same, trait)))) if links == same:
+                return f"{self.words(trait)}, averaged two steps away through {self.words(links)}"
             case Spec("part", (Spec() as vector,)):
                 return self._part(vector, int(spec.arg or 0))
         return None
@@ -213,7 +225,9 @@ class Voice:
         match spec.kind, of:
             case "least" | "most", str() if of == TIME:
                 return f"time of the {'first' if spec.kind == 'least' else 'last'} event{scope}"
-            case "mean", Spec("at_most", (Spec("distinct", by=(key,)),), arg=1) if spec.per:
+            case "mean", Spec("at_most", (Spec("distinct", by=(key,)),), arg=1):
+                if not spec.per:
+                    return f"share of events whose {inner.words(key)} no one else has{scope}"
                 return f"share of {self._its(spec, inner._values(key))} that no one else has"
             case "mean", Spec("above", (Spec("count", on=(_, _)),), arg=0):
                 return f"share of events whose counterpart answered in kind{scope}"

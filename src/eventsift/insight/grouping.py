@@ -15,8 +15,11 @@ _SUSPECT = 8.0  # The evidence that makes a value the core of a ring.
 _MOST_DOUBT = 2.0  # Rings that the model has missed, or that take their time, must still show.
 _BAD_SHARE = 0.9  # Of the members of a bad ring.
 _TIGHTNESS = (8.0, 60.0, 600.0)  # How many times closer than by chance those in step may be.
-_SECOND_LINK = 3.0  # The evidence of each further value that an entity shares with a ring.
-_FIRST_LINK = -0.5
+_SECOND_LINK = 4.5  # The evidence of each further value that an entity shares with a ring.
+_FIRST_LINK = -1.6  # Below 0, since a bystander's score has already risen with the shared value.
+_DOUBTERS = 3  # Imagined holders on each side, which steady the purity of a small value.
+_SELDOM = 0.1  # Where fewer entities than this share a value as widely, sharing alone is a link,
+_TELLING = (5, 50)  # in a group larger than a household and smaller than a crowd.
 _APART = 0.01  # Of the log. Moments closer than this may be one visit.
 
 
@@ -37,9 +40,15 @@ def find_rings(links: Links, risk: np.ndarray, timed: bool) -> tuple[pl.DataFram
     # The model has seen the value too, so its holders' scores are far from independent.
     sizes = holds.sum(axis=1)
     risky = holds @ _risk_evidence(risk, base, _BAD_SHARE) * np.sqrt(SMALLEST / sizes)
-    risky = np.maximum(risky, -_MOST_DOUBT)
+    known = (risk == 0) | (risk == 1)  # Labels are independent, and may be all that shows.
+    by_labels = holds @ np.where(known, _risk_evidence(risk, base, _BAD_SHARE), 0)
+    risky = np.maximum(np.where(by_labels > 0, np.maximum(risky, by_labels), risky), -_MOST_DOUBT)
     in_step = np.maximum(_step_evidence(links), -_MOST_DOUBT) if timed else 0
-    evidence = overlap + risky + in_step + links.values["rarity"].to_numpy()
+    rarity = links.values["rarity"].to_numpy()
+    telling = (rarity > -np.log(_SELDOM)) & (sizes >= _TELLING[0]) & (sizes <= _TELLING[1])
+    telling &= links.values["private"].to_numpy() & ~moment
+    evidence = np.where(telling, np.inf, overlap + risky + in_step + rarity)
+    held = held.with_columns(telling=telling[values], moment=moment[values])
     # To meet once is chance, however risky those who meet.
     suspect = (np.where(moment, overlap, evidence) >= _SUSPECT) & (sizes >= SMALLEST)
 
@@ -122,17 +131,19 @@ def _members(
     found = (
         held.join(values, on="value")
         .group_by("ring", "entity")
-        .agg(when.min(), links=pl.len())
+        .agg(when.min(), pl.min("value"), pl.max("telling"), links=pl.len() - pl.max("moment"))
+        .filter(pl.col("links") > 0)  # One moment in common is no link.
         .sort("ring", "when", "entity")
         .with_columns(gap=2 * nearest * pl.len().over("ring"))
     )
     found = found.with_columns(risk=risk[found["entity"].to_numpy()])
     among = found.select((2 * pl.mean("risk")).over("ring")).to_series().to_numpy()
     odds = _risk_evidence(found["risk"].to_numpy(), base, np.clip(among, base, 0.97))
-    odds += _FIRST_LINK + _SECOND_LINK * (found["links"].to_numpy() - 1.0)
+    odds += _SECOND_LINK * (found["links"].to_numpy() - 1.0 + found["telling"].to_numpy())
     if timed:  # Only a ring that acts in step can tell its bystanders by their timing.
         steps = found.select("ring", step=_closeness(found["gap"].to_numpy()))
         odds += steps.select(pl.col("step") * (pl.sum("step") > 0).over("ring"))["step"].to_numpy()
+    odds = _with_purity(odds, found, held.join(values, on="value"))
     return (
         found.with_columns(odds=odds)
         .filter(pl.col("odds") > 0)
@@ -141,6 +152,19 @@ def _members(
         .filter(pl.len().over("ring") >= SMALLEST)
         .select("ring", "entity")
     )
+
+
+def _with_purity(odds: np.ndarray, found: pl.DataFrame, held: pl.DataFrame) -> np.ndarray:
+    """Add what each one's value is worth, which is much if its other holders are members."""
+    held = held.join(found.with_row_index("place"), on=["ring", "entity"]).sort("place", "value")
+    places, values = held["place"].to_numpy(), held["value"].to_numpy()
+    own = found["value"].to_numpy()
+    others, prior = np.bincount(values)[own] - 1, np.zeros(len(odds))
+    for _ in range(4):
+        member = 0.5 + 0.5 * np.tanh((odds + prior) / 2)
+        members = np.bincount(values, member[places])[own] - member
+        prior = _FIRST_LINK + np.log((members + _DOUBTERS) / (others - members + _DOUBTERS))
+    return odds + prior
 
 
 def _shared(links: Links, members: pl.DataFrame, cores: pl.DataFrame) -> pl.DataFrame:

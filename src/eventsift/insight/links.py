@@ -75,7 +75,9 @@ def crowd_limit(entities: int, given: int | None) -> int:
 @dataclass(frozen=True, eq=False)
 class Links:
     ids: pl.Series  # Of the entities, by their number.
-    values: pl.DataFrame  # column (-1 for a moment), event (one that has it), holders, rarity.
+    # column (-1 for a moment), event (one that has it), holders, rarity, when, and private:
+    # whether most entities have their values of that column to themselves.
+    values: pl.DataFrame
     held: pl.DataFrame  # entity, value, and when it first was, as a share of the log's events.
 
     @classmethod
@@ -101,7 +103,7 @@ class Links:
             .with_columns(value=pl.struct("column", "token").rle_id())
         )
         firsts = held.filter(pl.col("value").is_first_distinct())
-        values = firsts.select("column", "event", "holders", "rarity", "when")
+        values = firsts.select("column", "event", "holders", "rarity", "private", "when")
         return cls(table[log.entity].gather(first), values, held.select("entity", "value", "when"))
 
 
@@ -119,9 +121,9 @@ def _shared(events: pl.DataFrame, tokens: np.ndarray, limit: int, column: int) -
         .group_by("token", "entity")
         .agg(pl.min("when"), pl.min("event"))
         .with_columns(holders=pl.len().over("token"), column=column)
+        .filter(pl.col("holders") <= limit)
     )
     # How seldom an entity's value in this column is shared with this many others.
     as_crowded = pl.col("holders").rank("max", descending=True) / pl.len()
-    return pairs.with_columns(rarity=-as_crowded.log()).filter(
-        pl.col("holders").is_between(2, limit)
-    )
+    pairs = pairs.with_columns(rarity=-as_crowded.log(), private=pl.median("holders") <= 2)
+    return pairs.filter(pl.col("holders") > 1)
