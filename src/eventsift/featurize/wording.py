@@ -96,6 +96,10 @@ class Voice:
                 return f"active {self.words(key)}s"
             if key.kind in _UNITS_OF_TIME and key.of == (TIME,):
                 return _UNITS_OF_TIME[key.kind]
+            if key.kind == "prefix":
+                return f"{key.arg}-part {self.words(key.of[0])} prefixes"
+            if key.kind == "shape":
+                return f"{self.words(key.of[0])} formats"
             if key.kind == "gap":
                 return "lengths of pause"
             if key.kind == "transition":
@@ -244,7 +248,9 @@ class Voice:
         what = ("number of " if counted else "") + inner.words(of)
         if spec.kind == "quantile":
             share = float(spec.arg or 0)
-            name = "median" if share == 0.5 else f"percentile {share * 100:g} of the"
+            place = f"{share * 100:g}"
+            name = f"{place}th percentile" if place.endswith(("0", "5")) else f"{place}% quantile"
+            name = "median" if share == 0.5 else f"{name} of the"
             return f"{name} {what}{scope}"
         if spec.kind in ("least", "most") and what.startswith(("time ", "delay ")):
             return f"{'shortest' if spec.kind == 'least' else 'longest'} {what}{scope}"

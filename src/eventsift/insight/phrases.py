@@ -27,7 +27,7 @@ _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday",
 
 def figure(value: float) -> str:
     """Three significant digits, and never an exponent for an everyday number."""
-    if abs(value) >= 100:
+    if 100 <= abs(value) < 1e15:
         return f"{value:,.0f}"
     return f"{value + 0.0:.3g}"
 

@@ -52,4 +52,7 @@ def _held(model: Model, history: History, column: str, name: str) -> pl.DataFram
     tables = [t for t in (history.rows, history.events) if t is not None and column in t.columns]
     if not any((table[column] == name).any() for table in tables):
         raise InputError(f"--entity {name}: the model has not seen it. Name a file with its row.")
-    return rows_about(model, history, column, pl.Series([name]))
+    rows = rows_about(model, history, column, pl.Series([name]))
+    if model.layout.group:  # A candidate is scored among its rivals.
+        return history.rows.filter(history.rows[UNIT].is_in(rows[UNIT].implode()))
+    return rows
