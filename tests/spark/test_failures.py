@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -61,11 +62,13 @@ def test_a_lost_executor_costs_a_retry(spark, tmp_path, monkeypatch):
             mark.touch(exist_ok=False)
         except FileExistsError:
             return as_column(node, value)
-        with open(f"/proc/{os.getppid()}/stat") as daemon:  # noqa: PTH123
-            os.kill(int(daemon.read().rpartition(")")[2].split()[1]), signal.SIGKILL)
+        daemon = Path(f"/proc/{os.getppid()}/stat").read_text()
+        executor = int(daemon.rpartition(")")[2].split()[1])
+        assert "ExecutorBackend" in Path(f"/proc/{executor}/cmdline").read_text()
+        os.kill(executor, signal.SIGKILL)
         os._exit(1)
 
-    if not os.path.isdir("/proc"):  # noqa: PTH112
+    if not Path("/proc").is_dir():
         pytest.skip("Finding the executor's process needs /proc.")
     monkeypatch.setattr(specs, "as_column", losing_once)
     log = skewed_log(1500)

@@ -82,7 +82,7 @@ def test_ranking_fitted_on_one_machine(spark, tmp_path, monkeypatch):
 
 def test_rows_fitted_on_the_cluster_keep_their_history_outside(spark, tmp_path):
     log = skewed_log(8000).sort("t")
-    train, new = tmp_path / "train.parquet", log[7000:]
+    train, new = tmp_path / "train.parquet", log[7020:]
     log[:7000].write_parquet(train)
     spark.conf.set("spark.eventsift.pieceRows", 2000)
     spark.conf.set("spark.eventsift.sampleRows", 3000)
@@ -102,7 +102,7 @@ def test_rows_fitted_on_the_cluster_keep_their_history_outside(spark, tmp_path):
     assert scores["score"].mean() == pytest.approx(new["bad"].mean(), abs=0.04)
     assert pl.select(pl.corr(scores["score"], new["bad"])).item() > 0.25
     # Labels that the model was not fitted on wait for the next fit.
-    assert model.predict(new, history=log).equals(scores)
+    assert model.predict(new, history=pl.concat([log[:7000], new])).equals(scores)
 
 
 def test_entities_fitted_on_the_cluster_name_what_is_left_out(spark, tmp_path, monkeypatch):

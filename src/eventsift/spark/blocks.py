@@ -4,10 +4,12 @@ Spark sees one row per block, so it shuffles a few large values and never conver
 """
 
 import io
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import groupby
+from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -23,7 +25,7 @@ T = TypeVar("T")
 Sent: TypeAlias = tuple[int, str, pl.DataFrame]  # The piece it goes to, its table's name, rows.
 Arrived: TypeAlias = Iterator[tuple[str, pl.DataFrame]]
 Step: TypeAlias = Callable[[int, Arrived], Iterable[Sent]]
-Pass: TypeAlias = Callable[[Iterable[pa.RecordBatch]], Iterable[pa.RecordBatch]]
+Pass: TypeAlias = Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]
 
 SCHEMA = "piece long, tag string, turn long, size long, data binary"
 _NAMES = ["piece", "tag", "turn", "size", "data"]
@@ -120,6 +122,13 @@ class Cluster:
             raise InputError(f"spark.eventsift.{name} is {text!r}. Give a whole number from 100.")
         return int(text)
 
+    def path(self, path: str | os.PathLike[str]) -> str:
+        """Java would resolve a local path against the folder in which it was started."""
+        shared = self.spark.sparkContext._jsc.hadoopConfiguration().get("fs.defaultFS")
+        if "://" in str(path) or str(path).startswith("file:") or not shared.startswith("file:"):
+            return os.fspath(path)
+        return str(Path(path).expanduser().absolute())
+
     def pieces_for(self, rows: int) -> int:
         return max(-(-rows // self.piece_rows), self.cores)
 
@@ -202,5 +211,8 @@ class Pieces:
 
     def collect(self) -> dict[str, pl.DataFrame]:
         """Bring to the driver. Only for what is known to be small."""
-        blocks = self.blocks.select("tag", "data").toLocalIterator(prefetchPartitions=True)
-        return gathered((tag, unpack(data)) for tag, data in blocks)
+        frame = self.kept().blocks
+        frame.count()  # Computed side by side, then fetched in turn to spare Java's heap.
+        blocks = frame.toLocalIterator()
+        ordered = sorted(blocks, key=lambda block: (block.piece, block.turn))
+        return gathered((block.tag, unpack(block.data)) for block in ordered)

@@ -1,5 +1,6 @@
 """Buckets too large for memory: ordinary keys are split by digest, and a giant key is streamed."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from functools import cache
@@ -35,7 +36,8 @@ def answer_bucket(traffic: Traffic, tables: Iterator[pl.DataFrame], most: int) -
     else:
         yield from traffic.answered(pl.concat(held, rechunk=True))
         return
-    with tempfile.TemporaryDirectory(prefix="eventsift-") as folder:
+    scratch = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or None
+    with tempfile.TemporaryDirectory(prefix="eventsift-", dir=scratch) as folder:
         spill = Spill(Path(folder), most, chain(held, tables))
         held.clear()
         sample = spill.sample(KEY)

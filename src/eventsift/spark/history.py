@@ -68,7 +68,13 @@ class Merger:
         return source.pieces(tag, read)
 
     def events(self, source: Input) -> Pieces:
-        return source.pieces(EVENTS, lambda raw: self.layout.read_events(raw, self.sides))
+        def read(raw: RawTable) -> pl.DataFrame:
+            events = identify_events(self.layout, self.layout.read_events(raw, self.sides))
+            blank = self.context.value.shape.blanks[EVENTS]
+            kept = (c for c in events if c.name in blank or c.name == self.layout.event_id)
+            return pl.DataFrame(list(kept))
+
+        return source.pieces(EVENTS, read)
 
     def world(self, inputs: list[Pieces]) -> World:
         count = inputs[0].cluster.pieces_for(sum(pieces.rows for pieces in inputs))
@@ -82,8 +88,6 @@ class Merger:
         for tag, table in gathered(arrived).items():
             if tag == ASKED:
                 table = table.with_columns(pl.Series(ORIGIN, (piece << 32) + np.arange(len(table))))
-            if tag == EVENTS:
-                table = identify_events(layout, table)
             if tag in (EVENTS, STORED_EVENTS):
                 digests = table[ROW]
                 yield from self._entities(table, count)
@@ -121,7 +125,9 @@ class Merger:
         elif asked is not None:
             held = find_sorted(np.sort(rows[ROW].to_numpy()), asked[ROW].to_numpy()) >= 0
             asked = asked.with_columns(pl.Series(HELD, held))
-        log = identify_events(layout, found[EVENTS]) if EVENTS in found else None
+        log = found.get(EVENTS)
+        if log is not None and layout.event_id:  # Copies of an event may come from several pieces.
+            log = log.filter(log[layout.event_id].is_null() | log[ROW].is_first_distinct())
         history = History(rows, found.get(STORED_EVENTS, blanks.get(EVENTS)))
         history = history.plus([counted_once(layout, table) for table in added], log)
 

@@ -60,7 +60,9 @@ class Shape:
             if taken == "bag":  # A single value is a bag of one, and travels as its digest.
                 found.append((node, "bag" if own == "bag" else "key"))
             else:
-                found.append((node, {"any": own, "key": "key"}.get(taken, "number")))  # type: ignore[arg-type]
+                found.append(
+                    (node, own if taken == "any" else "key" if taken == "key" else "number")
+                )
         return found + [(node, "key") for node in spec.per]
 
 

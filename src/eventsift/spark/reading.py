@@ -140,7 +140,7 @@ def _cut(
 
 
 def _read_path(cluster: Cluster, path: str, encoding: str) -> DataFrame:
-    spark, path = cluster.spark, os.path.expanduser(path)  # noqa: PTH111
+    spark, path = cluster.spark, cluster.path(path)
     try:
         files = sorted(spark.read.text(path).inputFiles())
     except AnalysisException as error:
@@ -160,7 +160,12 @@ def _read_path(cluster: Cluster, path: str, encoding: str) -> DataFrame:
     plain = re.sub('"[^"]*"', "", header[0] if header else "")
     separator = max(",\t;|", key=plain.count)
     # Without enforceSchema, a file whose header differs is refused and not read by position.
-    options = {"header": True, "escape": '"', "enforceSchema": False, "encoding": encoding}
+    options: dict[str, Any] = {
+        "header": True,
+        "escape": '"',
+        "enforceSchema": False,
+        "encoding": encoding,
+    }
     frame = reader.load(path, sep=separator, **options)
     if frame.columns[0] == "_c0":  # An unnamed index, which no header would match.
         return reader.load(path, sep=separator, **options | {"enforceSchema": True})

@@ -111,7 +111,7 @@ def sample_keys(cluster: Cluster, inputs: Inputs, options: FitOptions) -> KeySam
     for tag, source in inputs.given.items():
         pieces = source.pieces(tag, partial(draw, tag))
         if pieces.rows or tag != TEST:
-            table = pieces.delivered(pieces.count).collect().get(tag, pl.DataFrame())
+            table = pieces.collect().get(tag, pl.DataFrame())
             found[tag] = RawTable(table, f"a sample of {source.name}")
     return KeySample(found, key, keys)
 

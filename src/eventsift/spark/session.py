@@ -27,6 +27,8 @@ _SETTINGS = {
     "spark.sql.execution.arrow.maxBytesPerBatch": "8m",
     "spark.executorEnv.POLARS_MAX_THREADS": "1",  # Spark already runs a task per core.
     "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
+    "spark.rdd.compress": "true",
+    "spark.driver.maxResultSize": "0",  # What comes to the driver is bounded in rows.
     "spark.log.level": "FATAL",  # Failures come back as exceptions, which are explained.
 }
 _ON_THIS_MACHINE = {
@@ -122,7 +124,7 @@ def check_executors(spark: SparkSession, packages: Iterable[str]) -> None:
         return [name for name in names if find_spec(name) is None]
 
     context = spark.sparkContext
-    tasks = context.parallelize([], context.defaultParallelism)
+    tasks = context.parallelize(names, context.defaultParallelism)
     if missing := sorted(set(tasks.mapPartitions(absent).collect())):
         raise InputError(_lacking(", ".join(missing)))
 

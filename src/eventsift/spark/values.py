@@ -40,7 +40,7 @@ class Worker(Engine):
         return np.where(self.numbers(UNIT_LABELS, frame) > 0, self.folds(frame), FOLDS)
 
     def column(self, node: Node, sort: Sort, frame: Frame) -> pl.Series:
-        read = {"number": self.numbers, "key": self.digests, "bag": self.bags}[sort]
+        read = self.bags if sort == "bag" else self.digests if sort == "key" else self.numbers
         return to_column(read(node, frame))
 
 

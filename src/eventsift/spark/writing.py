@@ -24,7 +24,7 @@ class Destination:
     """A path on any file system that Spark knows. Making one checks it."""
 
     def __init__(self, cluster: Cluster, out: str | os.PathLike[str]) -> None:
-        self.spark, self.name = cluster.spark, os.path.expanduser(out)  # noqa: PTH111
+        self.spark, self.name = cluster.spark, cluster.path(out)
         self.suffix = PurePosixPath(self.name).suffix.lower()
         if self.suffix not in (*_SEPARATORS, *PARQUET):
             raise InputError(f"Cannot tell the format of {out}. End it in .csv, .tsv or .parquet.")

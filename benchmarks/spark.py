@@ -1,0 +1,223 @@
+"""Measure eventsift on Spark, on simulated logs.
+
+    python benchmarks/spark.py windows [--rows 1000000]
+    python benchmarks/spark.py large [--rows 12000000]
+
+`windows` times 24 window features beside Spark's own window functions, Parquet to Parquet, and
+compares every value. It exits 1 below --ratio or on any difference.
+`large` fits and scores on a log several times the memory of the executors. It needs Linux.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from pyspark.sql import SparkSession, Window
+from pyspark.sql import functions as F
+from sklearn.metrics import roc_auc_score
+
+import eventsift
+from eventsift.spark.session import start
+
+MONTH = 31 * 86_400
+SECONDS = {"1m": 60, "1h": 3_600, "1d": 86_400}
+VARIETY = [("bidder", "ip"), ("auction", "bidder"), ("ip", "bidder"), ("device", "country")]
+VALUES = {"bidder": 6_614, "auction": 15_051, "device": 7_351, "country": 199, "ip": 2_300_000}
+USERS, LABELLED, FILE_ROWS = 300_000, 30_000, 500_000
+
+
+class Cost:
+    seconds = shuffled = 0.0
+
+    def per(self, rows: int) -> str:
+        return f"{self.seconds:.1f} s, {self.shuffled / rows:.0f} shuffle bytes a row"
+
+
+@contextmanager
+def measured(spark: SparkSession) -> Iterator[Cost]:
+    def shuffled() -> int:
+        context = spark.sparkContext._jsc.sc()
+        context.listenerBus().waitUntilEmpty()
+        executors = context.statusStore().executorList(False)
+        return sum(executors.apply(i).totalShuffleWrite() for i in range(executors.size()))
+
+    cost, before, started = Cost(), shuffled(), time.perf_counter()
+    yield cost
+    cost.seconds = time.perf_counter() - started
+    cost.shuffled = shuffled() - before
+
+
+def skewed(rng: np.random.Generator, values: int, rows: int) -> np.ndarray:
+    return np.floor(values * rng.power(1 / 4, rows)).astype(np.int64)
+
+
+def write_bids(folder: Path, rows: int) -> None:
+    """Bids in no order, with ties. The busiest bidder has about a tenth of them."""
+    rng = np.random.default_rng(0)
+    bids = pl.DataFrame({name: skewed(rng, size, rows) for name, size in VALUES.items()})
+    bids = bids.select(
+        *(pl.format(f"{name[0]}{{}}", name).alias(name) for name in VALUES),
+        time=pl.from_epoch(pl.lit(pl.Series(1_700_000_000 + rng.integers(MONTH, size=rows)))),
+        row=pl.int_range(rows),
+    )
+    folder.mkdir()
+    for number, part in enumerate(bids.iter_slices(-(-rows // 2))):
+        part.write_parquet(folder / f"{number}.parquet")
+
+
+def with_eventsift(spark: SparkSession, log: Path, out: Path) -> None:
+    specs = []
+    for key, of in VARIETY:
+        for over in SECONDS:
+            scope = {"by": [key], "over": over}
+            specs.append({"name": f"count_{key}_{over}", "kind": "count", **scope})
+            specs.append({"name": f"distinct_{key}_{over}", "kind": "distinct", "of": of, **scope})
+    eventsift.features(log, spec=specs, time="time", out=out, spark=spark)
+
+
+def with_window_functions(spark: SparkSession, log: Path, out: Path) -> None:
+    """Spark has no distinct count over a window, so it takes the size of a set."""
+    columns = []
+    for key, of in VARIETY:
+        for over, seconds in SECONDS.items():
+            window = Window.partitionBy(key).orderBy("second").rangeBetween(-seconds, -1)
+            columns.append(F.count("*").over(window).alias(f"count_{key}_{over}"))
+            columns.append(F.size(F.collect_set(of).over(window)).alias(f"distinct_{key}_{over}"))
+    second = F.unix_seconds(F.col("time").cast("timestamp"))
+    bids = spark.read.parquet(str(log)).withColumn("second", second)
+    bids.select("row", *columns).write.parquet(str(out))  # It is spared restoring the order.
+
+
+def windows(args: argparse.Namespace, folder: Path) -> int:
+    spark = start(args.master or "local-cluster[2,1,2048]", {"spark.sql.session.timeZone": "UTC"})
+    write_bids(folder / "few", 2_000)
+    write_bids(folder / "bids", args.rows or 1_000_000)
+    costs = []
+    for run in (with_eventsift, with_window_functions):
+        run(spark, folder / "few", folder / f"warm_{run.__name__}.parquet")
+        with measured(spark) as cost:
+            run(spark, folder / "bids", folder / f"{run.__name__}.parquet")
+        costs.append(cost)
+        print(f"{run.__name__}: {cost.per(args.rows or 1_000_000)}", flush=True)
+    ours = pl.read_parquet(folder / "with_eventsift.parquet/*.parquet")
+    theirs = pl.read_parquet(folder / "with_window_functions.parquet/*.parquet").sort("row")
+    wrong = [column.name for column in ours if not (column == theirs[column.name]).all()]
+    ratio = costs[1].seconds / costs[0].seconds
+    print(f"{ours.width} features, {ours.height:,} rows: {ratio:.1f}x; differ: {wrong or 'none'}")
+    return int(bool(wrong) or ratio < args.ratio)
+
+
+def write_views(folder: Path, rows: int) -> tuple[int, np.ndarray]:
+    """Page views, a file at a time. Returns their size in memory, and which users are bots.
+
+    User 0 has a tenth of the log. Bots lean, noisily, towards a few pages and shared addresses.
+    """
+    rng = np.random.default_rng(0)
+    is_bot = rng.random(USERS) < 0.1
+    habit = np.where(is_bot, rng.beta(2, 8, USERS), rng.beta(1, 14, USERS))
+    (folder / "views").mkdir()
+
+    def texts(start: str, size: int, length: int) -> pl.Series:
+        return pl.Series([start + rng.bytes(length // 2).hex() for _ in range(size)])
+
+    pages, referrers = texts("https://news.test/", 50_000, 160), texts("https://", 5_000, 160)
+    agents, size = texts("Mozilla/5.0 ", 300, 120), 0
+    for number, first in enumerate(range(0, rows, FILE_ROWS)):
+        count = min(FILE_ROWS, rows - first)
+        users = np.where(rng.random(count) < 0.1, 0, rng.integers(USERS, size=count))
+        automated = rng.random(count) < habit[users]
+        page = np.where(automated, rng.integers(100, 300, count), skewed(rng, len(pages), count))
+        address = np.where(automated, rng.integers(2_000, size=count), 2_000 + users)
+        views = pl.DataFrame(
+            {
+                "user": "u" + pl.Series(users).cast(pl.String),
+                "time": 1_700_000_000 + rng.integers(MONTH, size=count),
+                "url": pages.gather(page),
+                "referrer": referrers.gather(skewed(rng, len(referrers), count)),
+                "agent": agents.gather(users % len(agents)),
+                "ip": "ip" + pl.Series(address).cast(pl.String),
+                "platform": pl.Series(["desktop", "mobile"]).gather(rng.integers(2, size=count)),
+            }
+        )
+        views.write_parquet(folder / "views" / f"{number:05}.parquet", row_group_size=100_000)
+        size += views.estimated_size()
+    return size, is_bot
+
+
+class ExecutorMemory(threading.Thread):
+    """The most that this run's executors and their Python workers held at once."""
+
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.peak = 0
+        self.start()
+
+    def run(self) -> None:
+        while True:
+            self.peak = max(self.peak, self._held(os.getpid(), False))
+            time.sleep(1)
+
+    def _held(self, process: int, counts: bool) -> int:
+        held, folder = 0, Path(f"/proc/{process}")
+        with suppress(OSError, IndexError):
+            counts = counts or b"ExecutorBackend" in (folder / "cmdline").read_bytes()
+            if counts:  # Mapped files are left out: the system takes them back at need.
+                held = 1024 * int((folder / "status").read_text().split("RssAnon:")[1].split()[0])
+            for children in folder.glob("task/*/children"):
+                held += sum(self._held(int(one), counts) for one in children.read_text().split())
+        return held
+
+
+def large(args: argparse.Namespace, folder: Path) -> int:
+    rows = args.rows or 12_000_000
+    size, is_bot = write_views(folder, rows)
+    users = pl.DataFrame({"user": [f"u{user}" for user in range(USERS)], "bot": is_bot})
+    users[:LABELLED].write_parquet(folder / "train.parquet")
+    users[LABELLED:].drop("bot").write_parquet(folder / "test.parquet")
+    settings = {
+        "spark.executor.memory": "512m",
+        "spark.driver.memory": "2g",
+        "spark.eventsift.pieceRows": "100000",
+        "spark.eventsift.sampleRows": "300000",
+    }
+    spark, memory = start(args.master or "local-cluster[2,1,512]", settings), ExecutorMemory()
+    print(f"The log: {rows:,} views, {size / 1e9:.1f} GB in memory", flush=True)
+
+    views, model, out = folder / "views", folder / "model", folder / "scores.csv"
+    options = {"label": "bot", "entity": "user", "time": "time", "models": "lightgbm"}
+    with measured(spark) as cost:
+        fitted = eventsift.fit(
+            folder / "train.parquet", events=views, out=model, spark=spark, **options
+        )
+    summary = fitted.summary
+    print(f"fit: {cost.per(rows)}; {len(summary['features'])} features; {summary['seconds']}")
+    with measured(spark) as cost:
+        eventsift.predict(model, folder / "test.parquet", events=views, out=out, spark=spark)
+    print(f"predict: {cost.per(rows)}")
+    auc = roc_auc_score(is_bot[LABELLED:], pl.read_csv(out)["score"])
+    print(f"AUC {auc:.4f} on {USERS - LABELLED:,} users; forecast {summary['estimate']:.4f}")
+    print(f"The executors held at most {memory.peak / 1e9:.2f} GB, Python included")
+    return 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("benchmark", choices=["windows", "large"])
+    parser.add_argument("--rows", type=int)
+    parser.add_argument("--ratio", type=float, default=3)
+    parser.add_argument("--master", help="a master that can read this machine's files")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        return {"windows": windows, "large": large}[args.benchmark](args, Path(folder))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
