@@ -7,7 +7,17 @@ import polars as pl
 from numba import njit
 from scipy import sparse
 
-from eventsift.featurize.engine.digests import digest_text, encode, find_sorted, pick
+from eventsift.featurize.engine.digests import (
+    EMPTY,
+    digest_strings,
+    digest_text,
+    encode,
+    find_sorted,
+    pick,
+)
+
+_FEW = 64  # Rows up to which SciPy's indexing is mostly set-up.
+_BLANK = vars(sparse.csr_array((1, 1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +45,12 @@ class Bags:
 
     @classmethod
     def of_lists(cls, lists: pl.Series) -> "Bags":
+        if len(lists) == 1:
+            digests = digest_strings(lists.to_list()[0] or [])
+            tokens, counts = np.unique(digests[digests != EMPTY], return_counts=True)
+            cells, starts = np.arange(len(tokens)), np.array([0, len(tokens)])
+            matrix = unchecked(counts.astype(np.float64), cells, starts, (1, len(tokens)))
+            return cls(matrix, tokens, np.arange(1))
         flat = pl.DataFrame({"value": lists}).with_row_index().explode("value")
         return cls.collect(flat["index"].to_numpy(), len(lists), digest_text(flat["value"]))
 
@@ -52,10 +68,26 @@ class Bags:
 
     def in_use(self) -> "Bags":
         """Only the bags that some row owns."""
+        if len(self.owners) <= _FEW:
+            return self._few_in_use()
         used, owners = np.unique(self.owners, return_inverse=True)
         if len(used) and used[0] < 0:
             used, owners = used[1:], owners - 1
         return Bags(self.matrix[used], self.tokens, owners)
+
+    def _few_in_use(self) -> "Bags":
+        used = sorted({*self.owners.tolist()} - {-1})
+        owners = np.where(self.owners < 0, -1, np.searchsorted(used, self.owners))
+        held, rows = self.matrix, np.array(used, np.int64)
+        begins = held.indptr[rows]
+        sizes = held.indptr[rows + 1] - begins
+        starts = np.zeros(len(used) + 1, held.indices.dtype)
+        sizes.cumsum(out=starts[1:])
+        cells = np.arange(starts[-1]) + (begins - starts[:-1]).repeat(sizes)
+        shape = len(used), held.shape[1]
+        return Bags(
+            unchecked(held.data[cells], held.indices[cells], starts, shape), self.tokens, owners
+        )
 
     def over(self, tokens: np.ndarray) -> sparse.csr_array:
         """The matrix with other sorted tokens as its columns. Values not among them drop out."""
@@ -67,18 +99,47 @@ class Bags:
         kept = columns >= 0
         starts = np.concatenate([[0], np.cumsum(kept)])[held.indptr]
         shape = held.shape[0], len(tokens)
-        return sparse.csr_array((held.data[kept], columns[kept], starts), shape=shape)
+        return unchecked(held.data[kept], columns[kept], starts, shape)
 
     def to_rows(self, per_bag: np.ndarray) -> np.ndarray:
         return pick(per_bag.astype(np.float64), self.owners, np.nan)
 
 
+def unchecked(
+    data: np.ndarray, columns: np.ndarray, starts: np.ndarray, shape: tuple[int, int]
+) -> sparse.csr_array:
+    """A matrix from sound parts. On a few rows, SciPy's checks cost far more than the work."""
+    if columns.dtype != starts.dtype or len(data) != starts[-1]:
+        return sparse.csr_array((data, columns, starts), shape=shape)
+    matrix = sparse.csr_array.__new__(sparse.csr_array)
+    vars(matrix).update(_BLANK, data=data, indices=columns, indptr=starts, _shape=shape)
+    return matrix
+
+
 def with_data(matrix: sparse.csr_array, data: np.ndarray) -> sparse.csr_array:
-    return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+    return unchecked(data, matrix.indices, matrix.indptr, matrix.shape)
+
+
+def single_precision(matrix: sparse.csr_array) -> sparse.csr_array:
+    return with_data(matrix, matrix.data.astype(np.float32))
+
+
+def row_sums(matrix: sparse.csr_array, data: np.ndarray) -> np.ndarray:
+    """Per row, the sum of `data` over its cells, at a cost that owes nothing to the width."""
+    return _row_sums(matrix.indptr.astype(np.int64), data.astype(np.float64))
+
+
+@njit(cache=True, nogil=True)
+def _row_sums(starts: np.ndarray, data: np.ndarray) -> np.ndarray:
+    sums = np.zeros(len(starts) - 1)
+    for row in range(len(sums)):
+        for cell in range(starts[row], starts[row + 1]):
+            sums[row] += data[cell]
+    return sums
 
 
 def unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
-    lengths = np.sqrt(with_data(matrix, matrix.data**2) @ np.ones(matrix.shape[1]))
+    lengths = np.sqrt(row_sums(matrix, matrix.data**2))
     lengths[lengths == 0] = 1
     return with_data(matrix, matrix.data / np.repeat(lengths, np.diff(matrix.indptr)))
 

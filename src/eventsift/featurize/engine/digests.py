@@ -22,6 +22,22 @@ def _scramble(x: np.uint64) -> np.uint64:
     return x ^ (x >> np.uint64(31))
 
 
+@njit(cache=True, nogil=True, inline="always")
+def _digest_short(head: np.uint64, tail: np.uint64) -> np.uint64:
+    return _scramble(_scramble(head + _ODD) + tail)
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _digest_long(data: np.ndarray, start: int, stop: int) -> np.uint64:
+    state, word, filled = EMPTY, np.uint64(1), 0
+    for i in range(start, stop):
+        if filled == 7:
+            state, word, filled = _scramble(state + word) * _ODD, np.uint64(1), 0
+        word = (word << np.uint64(8)) | np.uint64(data[i])
+        filled += 1
+    return _scramble(state + word)
+
+
 @njit(cache=True, nogil=True)
 def _digest_views(views: np.ndarray, digests: np.ndarray) -> bool:
     """Arrow holds a short text in two words: its length, its bytes, then zeros.
@@ -32,7 +48,7 @@ def _digest_views(views: np.ndarray, digests: np.ndarray) -> bool:
     for row in range(len(digests)):
         head, tail = views[2 * row], views[2 * row + 1]
         longest = max(longest, np.uint32(head))
-        digests[row] = _scramble(_scramble(head + _ODD) + tail)
+        digests[row] = _digest_short(head, tail)
     return bool(longest > _SHORT)
 
 
@@ -41,14 +57,39 @@ def _digest_bytes(data: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     digests = np.empty(len(lengths), np.uint64)
     at = 0
     for row in range(len(lengths)):
-        state, word, filled = EMPTY, np.uint64(1), 0
-        for i in range(at, at + lengths[row]):
-            if filled == 7:
-                state, word, filled = _scramble(state + word) * _ODD, np.uint64(1), 0
-            word = (word << np.uint64(8)) | np.uint64(data[i])
-            filled += 1
-        digests[row] = _scramble(state + word)
+        digests[row] = _digest_long(data, at, at + lengths[row])
         at += lengths[row]
+    return digests
+
+
+@njit(cache=True, nogil=True)
+def _digest_joined(data: np.ndarray, size: int) -> np.ndarray:
+    """Texts end in a zero byte, and a byte of 1 stands for an empty one. Other uses give none."""
+    digests, start, row = np.zeros(size, np.uint64), 0, 0
+    for stop in range(len(data)):
+        if data[stop] != 0:
+            continue
+        if row == size:
+            return digests[:0]
+        if stop - start > _SHORT:
+            digests[row] = _digest_long(data, start, stop)
+        elif stop - start != 1 or data[start] != 1:
+            head, tail = np.uint64(stop - start), EMPTY
+            for i in range(min(stop - start, 4)):
+                head |= np.uint64(data[start + i]) << np.uint64(32 + 8 * i)
+            for i in range(4, stop - start):
+                tail |= np.uint64(data[start + i]) << np.uint64(8 * i - 32)
+            digests[row] = _digest_short(head, tail)
+        start, row = stop + 1, row + 1
+    return digests
+
+
+def digest_strings(texts: list[str | None]) -> np.ndarray:
+    """`digest_text` of a list, without the set-up that would dwarf a few values."""
+    joined = "\0".join(["\1" if text is None else text for text in texts]) + "\0"
+    digests = _digest_joined(np.frombuffer(joined.encode(), np.uint8), len(texts))
+    if len(digests) < len(texts) or ("\1" in joined and joined.count("\1") != texts.count(None)):
+        return digest_text(pl.Series(texts, dtype=pl.String))
     return digests
 
 

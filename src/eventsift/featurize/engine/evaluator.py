@@ -34,6 +34,7 @@ from eventsift.progress import steps
 from eventsift.tables import LABEL, TIME
 
 T = TypeVar("T")
+Times = TypeVar("Times", pl.Series, np.ndarray)
 # Numbers (NaN is empty), digests (uint64), a vector per row, text, or bags.
 Value: TypeAlias = np.ndarray | pl.Series | Bags
 Table: TypeAlias = dict[str, np.ndarray]
@@ -161,8 +162,8 @@ class Engine:
                 f"A feature reads column {name!r} in the {where}, where there is none."
             )
         column = frame.table[name]
-        if column.dtype == pl.Int64:  # A time. Whole seconds must come out whole.
-            column = column // SECOND + (column % SECOND) / SECOND
+        if column.dtype == pl.Int64:
+            column = in_seconds(column)
         return column if column.dtype == pl.String else column.to_numpy(writable=True)
 
     def _set_column(self, column: SetColumn, frame: Frame) -> Bags:
@@ -273,6 +274,11 @@ class Engine:
 
     def freeze(self, nodes: Iterable[Node]) -> dict[str, Table]:
         return {node.formula: self.table(node) for node in walk(nodes) if _is(node, "lookup")}
+
+
+def in_seconds(times: Times) -> Times:
+    """Whole seconds must come out whole. Polars and NumPy round a product alike, not a quotient."""
+    return times // SECOND + (times % SECOND) * (1 / SECOND)
 
 
 def _is(node: Node, form: str) -> TypeGuard[Spec]:

@@ -198,6 +198,13 @@ def summarise_window(
     return summaries
 
 
+@njit(cache=True, nogil=True, inline="always")
+def _fade(total: float, then: int, now: int, value: float, half_life: int) -> float:
+    if total != 0 and now > then:
+        total *= np.exp2((then - now) / half_life)
+    return total if np.isnan(value) else total + value
+
+
 @njit(cache=True, nogil=True)
 def decay(
     values: np.ndarray,
@@ -215,10 +222,7 @@ def decay(
         total, then, at = carried[key], carried_time[key], starts[key]
         for query in range(asked_starts[key], asked_starts[key + 1]):
             while at < hi[query]:
-                if total != 0 and times[at] > then:
-                    total *= np.exp2((then - times[at]) / half_life)
-                if not np.isnan(values[at]):
-                    total += values[at]
+                total = _fade(total, then, times[at], values[at], half_life)
                 then = max(then, times[at])
                 at += 1
             sums[query] = total

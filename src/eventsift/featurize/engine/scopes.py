@@ -3,6 +3,7 @@
 Both scopes offer the same few measures, so that each reducer is written once.
 """
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -179,7 +180,7 @@ class Whole(Scope):
         return self.codes.find(self.engine.key(self.spec.by, self.frame))
 
     def to_rows(self, answers: np.ndarray) -> np.ndarray:
-        found = answers.astype(np.float64).take(self.places())
+        found = answers.take(self.places()).astype(np.float64, copy=False)
         spec, asked = self.spec, self.engine.key(self.spec.by, self.frame)
         counts_others = spec.kind == "count" and not spec.per and spec.arg != WITH_ITSELF
         frozen = self.source is self.engine.rows and not self.source.timed
@@ -193,9 +194,9 @@ class Whole(Scope):
 class OtherFolds(Scope):
     """The labels of a key that lie outside the row's own fold. Measures come per row."""
 
-    def _sums(self, key: np.ndarray, name: str, asked: np.ndarray) -> np.ndarray:
+    def _sums(self, key: Callable[[], np.ndarray], name: str, asked: np.ndarray) -> np.ndarray:
         engine = self.engine
-        codes = engine.once(self.source, ("codes", name, self.key), self.key, lambda: encode(key))
+        codes = engine.once(self.source, ("codes", name, self.key), self.key, lambda: encode(key()))
 
         def compute() -> np.ndarray:
             values = engine.numbers(self.spec.of[0], self.source)
@@ -210,9 +211,14 @@ class OtherFolds(Scope):
         if self.spec.kind not in ("sum", "mean") or self.spec.over:
             raise InputError(f"{self.spec.name}: without a time, labels give sums and rates only.")
         engine = self.engine
-        held, asked = engine.key(self.key, self.source), engine.key(self.spec.by, self.frame)
-        own = engine.own_fold(self.frame)
-        held_in_fold = combine([held, engine.folds(self.source).astype(np.uint64) + np.uint64(1)])
+        asked, own = engine.key(self.spec.by, self.frame), engine.own_fold(self.frame)
+
+        def held() -> np.ndarray:
+            return engine.key(self.key, self.source)
+
+        def held_in_fold() -> np.ndarray:
+            return combine([held(), engine.folds(self.source).astype(np.uint64) + np.uint64(1)])
+
         asked_in_fold = combine([asked, np.where(own < FOLDS, own + 1, 0).astype(np.uint64)])
         return self._sums(held, "all", asked) - self._sums(held_in_fold, "fold", asked_in_fold)
 

@@ -92,6 +92,10 @@ def together(spec: Spec, *parts: np.ndarray) -> np.ndarray:
 
 @kind("derive", "rank of {0} in this group", "number", "key", internal=True)
 def rank_within(spec: Spec, values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    if len(values) <= 200:  # Comparing all pairs is done before Polars has started.
+        rivals = groups[:, None] == groups
+        ahead, level = rivals & (values > values[:, None]), rivals & (values == values[:, None])
+        return _flag(ahead.sum(axis=1) + (level.sum(axis=1) + 1) / 2, ~np.isnan(values))
     rows = pl.DataFrame({"value": pl.Series(values, nan_to_null=True), "group": groups})
     ranks = rows.select(pl.col("value").rank(descending=True).over("group"))
     return ranks.to_series().to_numpy(writable=True)

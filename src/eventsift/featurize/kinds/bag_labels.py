@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit
 from scipy import sparse
 
-from eventsift.featurize.engine.bags import with_data
+from eventsift.featurize.engine.bags import single_precision, with_data
 from eventsift.featurize.engine.digests import find_sorted, pick, salted
 from eventsift.featurize.engine.evaluator import Engine, Table
 from eventsift.featurize.engine.frames import ROW, Frame
@@ -225,6 +225,6 @@ def linear_score(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.n
     bags = engine.bags(spec.of[0], frame).in_use()
     # Without the intercept: it differs by version, and would tell a tree the fold.
     weights = table["weights"]
-    scores = tf_idf(bags, table).astype(np.float32) @ weights[:-1] + 0 * weights[-1]
+    scores = single_precision(tf_idf(bags, table)) @ weights[:-1] + 0 * weights[-1]
     versions = Cohorts.of(engine, spec, folds=5).versions(frame)
     return pick(scores.astype(np.float64), bags.owners, np.nan)[np.arange(len(frame)), versions]

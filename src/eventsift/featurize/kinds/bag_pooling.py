@@ -3,7 +3,13 @@
 import numpy as np
 from scipy import sparse
 
-from eventsift.featurize.engine.bags import Bags, paired_dots, unit_rows, with_data
+from eventsift.featurize.engine.bags import (
+    Bags,
+    paired_dots,
+    single_precision,
+    unit_rows,
+    with_data,
+)
 from eventsift.featurize.engine.digests import find_sorted
 from eventsift.featurize.engine.evaluator import Engine, Table
 from eventsift.featurize.engine.frames import Frame
@@ -63,7 +69,7 @@ def _learn_factors(engine: Engine, spec: Spec) -> Table:
 def factors(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndarray:
     """Each value has an embedding; a bag is their TF-IDF-weighted sum."""
     bags = engine.bags(spec.of[0], frame).in_use()
-    return bags.to_rows(tf_idf(bags, table).astype(np.float32) @ table["axes"])
+    return bags.to_rows(single_precision(tf_idf(bags, table)) @ table["axes"])
 
 
 @kind("derive", "number of different {values}", "bag")

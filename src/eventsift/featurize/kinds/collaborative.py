@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from eventsift.featurize.engine.bags import Bags, paired_dots, with_data
+from eventsift.featurize.engine.bags import Bags, paired_dots, unchecked, with_data
 from eventsift.featurize.engine.digests import find_sorted, pick
 from eventsift.featurize.engine.evaluator import Engine, Table
 from eventsift.featurize.engine.frames import Frame
@@ -34,7 +34,7 @@ def _store(blocks: list[sparse.csr_array], tokens: np.ndarray) -> Table:
 
 def _stored(table: Table) -> sparse.csr_array:
     shape = len(table["starts"]) - 1, len(table["tokens"])
-    return sparse.csr_array((table["data"], table["columns"], table["starts"]), shape=shape)
+    return unchecked(table["data"], table["columns"], table["starts"], shape)
 
 
 def _learn_snapshots(engine: Engine, spec: Spec) -> Table:

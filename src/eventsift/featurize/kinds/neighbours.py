@@ -4,9 +4,10 @@ A table has one entry per entity or shared value, so a hub costs no more than it
 """
 
 import numpy as np
+from scipy import sparse
 
 from eventsift.errors import InputError
-from eventsift.featurize.engine.bags import with_data
+from eventsift.featurize.engine.bags import row_sums, with_data
 from eventsift.featurize.engine.digests import find_sorted, pick
 from eventsift.featurize.engine.evaluator import Engine, Table
 from eventsift.featurize.engine.frames import Frame
@@ -41,9 +42,12 @@ def linked_mean(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.nd
     """The bag's values are entities of the column `by`."""
     bags = engine.bags(spec.of[0], frame).in_use()
     links = engine.once(frame, ("links", spec.of[0]), spec.of, lambda: bags.over(table["keys"]))
-    links, known = with_data(links, np.ones(links.nnz)), ~np.isnan(table["values"])
+    return bags.to_rows(_means(links, table["values"][links.indices]))
+
+
+def _means(links: sparse.csr_array, values: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):
-        return bags.to_rows((links @ np.nan_to_num(table["values"])) / (links @ known))
+        return row_sums(links, np.nan_to_num(values)) / row_sums(links, ~np.isnan(values))
 
 
 def _learn_holders(engine: Engine, spec: Spec) -> Table:
@@ -63,7 +67,4 @@ def sharers_mean(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.n
     bags = engine.bags(spec.of[0], frame).in_use()
     held = bags.matrix
     values = pick(table["values"], find_sorted(table["keys"], bags.tokens[held.indices]), np.nan)
-    ones = np.ones(held.shape[1])
-    sums = with_data(held, np.nan_to_num(values).astype(np.float64)) @ ones
-    with np.errstate(invalid="ignore"):
-        return bags.to_rows(sums / (with_data(held, 1.0 * ~np.isnan(values)) @ ones))
+    return bags.to_rows(_means(held, values))

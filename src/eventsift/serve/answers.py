@@ -1,0 +1,73 @@
+"""From computed features to the rows of a response."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from eventsift.featurize.engine.frames import ROW, UNIT
+from eventsift.insight.reasons import Explainer
+from eventsift.learners import Dataset
+from eventsift.pipeline.batches import Batch
+from eventsift.serve.cells import Cells
+from eventsift.serve.frames import Asked
+from eventsift.serve.live import Live
+from eventsift.tables import LABEL
+from eventsift.validation.metrics import rank_in_groups
+
+_LARGEST = np.finfo(np.float32).max
+
+
+def _ranks(scores: np.ndarray, groups: np.ndarray, ties: np.ndarray) -> np.ndarray:
+    if (groups == groups[0]).all():  # The usual request, which need not wait for Polars.
+        return np.lexsort((ties, -scores)).argsort() + 1
+    return rank_in_groups(scores, groups, ties)
+
+
+class Answers:
+    def __init__(self, live: Live) -> None:
+        self._live, self._ensemble = live, live.model.ensemble
+        inputs = self._ensemble.recipe.inputs
+        nothing = np.empty((0, len(live.scoring.inputs)), np.float32)
+        self._blank = inputs.from_matrix(live.engine, nothing, None)
+        self.last = "rank" if self._ensemble.recipe.threshold is None else "flag"
+        self.keys = {k: f"{k}_key" if k in ("score", self.last) else k for k in live.layout.keys}
+
+    def dataset(self, frame: Asked) -> Dataset:
+        live, inputs = self._live, self._ensemble.recipe.inputs
+        matrix = frame.cells.take(live.scoring.inputs, 0).clip(-_LARGEST, _LARGEST)
+        numbers, codes = matrix[: len(inputs.features)], matrix[len(inputs.features) :]
+        return replace(
+            self._blank,
+            numbers=numbers.astype(np.float32).T,
+            codes=codes.astype(np.int32).T,
+            links=inputs.linked(live.engine, frame, self._ensemble.graph_nodes),
+        )
+
+    def columns(self, frame: Asked, cells: Cells, reasons: int) -> dict[str, Any]:
+        """Those of `predict`, then those of `explain` if there are to be reasons."""
+        own, columns = self._live.layout.inputs["rows"], {}
+        for key, name in self.keys.items():
+            given = cells.given[cells.find(key)] if key in own else frame.texts[key]
+            plain = {*map(type, given)} <= {str, int, type(None)}
+            columns[name] = given if plain else cells.columns[cells.find(key)]
+        scores = self._ensemble.scores(self.dataset(frame))
+        threshold = self._ensemble.recipe.threshold
+        if threshold is None:
+            last = _ranks(scores, frame.array(UNIT), frame.array(ROW))
+        else:
+            last = (scores >= threshold).astype(np.int8)
+        columns |= {"score": scores.tolist(), self.last: last.tolist()}
+        if reasons:
+            rows = frame.table.with_columns(pl.lit(None, pl.Float32).alias(LABEL))
+            table = self._explainer.table(
+                Batch(self._live.engine, rows, pl.DataFrame(), 1), reasons
+            )
+            columns |= table.drop("score", self.last).to_dict(as_series=False)
+        return columns
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self._live.model)

@@ -1,0 +1,87 @@
+"""The batch engine, reading the past from tracks and the log a few keys at a time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from eventsift.featurize.engine.digests import EMPTY, combine, digest_numbers
+from eventsift.featurize.engine.evaluator import Engine, Value
+from eventsift.featurize.engine.frames import Frame
+from eventsift.featurize.engine.scopes import Scope
+from eventsift.featurize.engine.tracks import Tracks
+from eventsift.featurize.specs import Node, Spec
+from eventsift.serve.catalogue import Catalogue, covers, firsts, indexed, is_aggregate
+from eventsift.serve.frames import Asked, Gathered
+from eventsift.serve.log import Log
+from eventsift.serve.scopes import Counted, Tracked, job_of
+from eventsift.tables import TIME
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LiveEngine(Engine):
+    """`events` has no rows, and nor has `rows` if it has a time."""
+
+    catalogue: Catalogue
+    tracks: Tracks
+    log: Log | None
+
+    def _evaluate(self, node: Node, frame: Frame) -> Value:
+        if isinstance(frame, Asked):
+            if (slot := frame.ready(("number", node))) is not None:
+                return frame.cells[slot]
+            if isinstance(node, str) and type(frame.texts.get(node)) is list:
+                return frame.typed.series(node)
+        return super()._evaluate(node, frame)
+
+    def digests(self, node: Node, frame: Frame) -> np.ndarray:
+        if isinstance(frame, Asked):
+            if (slot := frame.ready(("digest", node))) is not None:
+                return frame.bits[slot]
+            if isinstance(node, str) and node in frame.typed.text_digests:
+                return frame.typed.text_digests[node]
+        return super().digests(node, frame)
+
+    def _in_the_past(self, spec: Spec, frame: Frame) -> bool:
+        timed = frame.timed and super().source(spec, frame).timed
+        return timed and not spec.whole and spec.source != "group"
+
+    def _reads_log(self, spec: Spec) -> bool:
+        return self.log is not None and spec.source == "log" and is_aggregate(spec)
+
+    def _scope(self, spec: Spec, frame: Frame) -> Scope:
+        if spec.source == "log" and isinstance(frame, Gathered) and covers(frame.complete, spec):
+            return super()._scope(spec, frame)
+        if self._in_the_past(spec, frame):
+            if measure := self.catalogue.measures.get(spec):
+                keys = np.array([self.key(spec.by, frame)]).view(np.float64)
+                order = self.timeline(frame).order.astype(np.int64)
+                jobs, values = np.array([job_of(spec, measure, 0)]), measure.track.values
+                keyed = bool(measure.word) and values[measure.word - 1][1]
+                times = frame.array(TIME)
+                return Tracked(spec, self.tracks, jobs, keys, times, order, of_digests=keyed)
+        elif self._reads_log(spec) and self.catalogue.is_counted(spec, _where(frame)):
+            key, asked = spec.on or spec.by, self.key(spec.by, frame)
+            if spec.of:
+                first = [digest_numbers(np.ones(len(frame)))]
+                key, asked = firsts(spec), combine([asked] * bool(spec.by) + first)
+            return Counted(self.tracks.sizes(self.catalogue.arrivals(key).number, asked), asked)
+        return super()._scope(spec, frame)
+
+    def source(self, spec: Spec, frame: Frame) -> Frame:
+        if not self._reads_log(spec):
+            return super().source(spec, frame)
+        if isinstance(frame, Gathered) and covers(frame.complete, spec):
+            return frame
+        key, by = indexed(spec)
+
+        def gather() -> Frame:
+            assert self.log is not None
+            asked = np.unique(self.key(by, frame))
+            places = self.tracks.times(self.catalogue.arrivals(key).number, asked[asked != EMPTY])
+            return Gathered(self.log.take(np.sort(places)), key)
+
+        return frame.cache.get(("gathered", key, by), gather)
+
+
+def _where(frame: Frame) -> str:
+    return "log" if isinstance(frame, Gathered) else getattr(frame, "where", "rows")

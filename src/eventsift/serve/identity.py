@@ -1,0 +1,89 @@
+"""How live rows and events are known again, so that each counts once.
+
+With a key, a row counts once. Without one, all that is sent is read as one file: equal rows all
+count, except that each copy which the model already holds stands for one of them.
+"""
+
+import numpy as np
+import polars as pl
+
+from eventsift.featurize.engine.digests import EMPTY, combine, digest_column, encode
+from eventsift.featurize.engine.frames import ROW, UNIT
+from eventsift.featurize.engine.sweep import FOREVER, Timeline
+from eventsift.featurize.engine.tracks import Tracks
+from eventsift.pipeline.history import History
+from eventsift.serve.catalogue import HELD_EVENTS, HELD_ROWS, ROWS_BY_ID
+from eventsift.serve.reading import Typed
+from eventsift.tables import TIME, Layout
+
+
+def rows_have_keys(layout: Layout) -> bool:
+    return bool(layout.id or layout.group or (layout.entity and not layout.rows_time))
+
+
+def identify_rows(layout: Layout, rows: Typed) -> None:
+    """As `history.identify_rows`."""
+    columns = rows.columns
+    names = dict.fromkeys([*layout.keys, layout.group, layout.item, *layout.own_rows, TIME])
+    columns[ROW] = rows.content([name for name in names if name and name in columns])
+    unit = layout.group or (None if layout.rows_time else layout.entity)
+    columns[UNIT] = rows.text_digests[unit] if unit else columns[ROW]
+    if layout.group and layout.rows_time and np.ptp(columns[TIME]):
+        groups = encode(columns[UNIT])
+        earliest = np.full(len(groups), FOREVER)
+        np.minimum.at(earliest, groups.rows, columns[TIME])
+        columns[TIME] = earliest[groups.rows]
+
+
+def identify_events(layout: Layout, events: Typed) -> np.ndarray:
+    """As `history.identify_events`. Returns which events have an id."""
+    names = dict.fromkeys([layout.entity, *layout.own_events, TIME])
+    content = events.content([name for name in names if name and name in events.columns])
+    ids = events.text_digests[layout.event_id] if layout.event_id else np.zeros_like(content)
+    events.columns[ROW] = np.where(ids == EMPTY, content, ids)
+    return ids != EMPTY
+
+
+def label_ids(layout: Layout, rows: Typed) -> np.ndarray:
+    """What a label names its row by: the key, or else the whole row."""
+    return rows.content(list(layout.keys)) if rows_have_keys(layout) else rows.columns[ROW]
+
+
+def fill(tracks: Tracks, layout: Layout, history: History) -> None:
+    for track, table in ((HELD_ROWS, history.rows), (HELD_EVENTS, history.events)):
+        if table is not None:
+            at_once = Timeline.of(np.zeros(table.height, np.int64))
+            tracks.fill(track, encode(table[ROW].to_numpy(writable=True)), at_once, [])
+    rows = history.rows
+    ids = rows[ROW].to_numpy(writable=True)
+    if rows_have_keys(layout):
+        keys = [digest_column(rows[name]) for name in layout.keys]
+        ids = combine([np.ones(rows.height, np.uint64), *keys], strict=False)
+    tracks.fill(ROWS_BY_ID, encode(ids), Timeline.of(np.arange(rows.height)), [])
+
+
+def admit(tracks: Tracks, track: int, digests: np.ndarray, keyed: np.ndarray) -> np.ndarray:
+    """Which of these are new. They are known from now on."""
+    held, copy = tracks.sizes(track, digests), np.zeros(len(digests), np.int64)
+    if len(digests) > 1 and len(encode(digests)) < len(digests):
+        copies = pl.DataFrame({ROW: digests}).select(pl.int_range(pl.len()).over(ROW))
+        copy = copies.to_series().to_numpy()
+    fresh = np.where(keyed, held + copy == 0, copy >= held)
+    no_time = np.zeros(len(digests), np.int64)
+    for chosen, adding in ((keyed & fresh, True), (~(keyed | fresh), False)):
+        enter(tracks, track, digests, no_time, chosen.nonzero()[0], adding=adding)
+    return fresh
+
+
+def enter(
+    tracks: Tracks,
+    track: int,
+    digests: np.ndarray,
+    times: np.ndarray,
+    rows: np.ndarray,
+    *,
+    adding: bool = True,
+) -> None:
+    if len(rows):
+        cells = np.array([digests, digests]).view(np.float64)
+        tracks.write(np.array([[track, 0, 1]]), cells, times, rows, adding=adding)

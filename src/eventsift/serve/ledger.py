@@ -1,0 +1,85 @@
+"""What a late label needs of its row: the time, the keys, and the label that it replaces."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from eventsift.featurize.engine.evaluator import Engine
+from eventsift.featurize.specs import Node, reads_labels
+from eventsift.serve.catalogue import plainly
+from eventsift.serve.engine import LiveEngine
+from eventsift.serve.frames import Asked
+from eventsift.serve.plan import Plan
+from eventsift.serve.reading import Typed
+from eventsift.tables import LABEL, TIME
+
+_UNKNOWN = np.array(np.nan).view(np.uint64)
+
+
+def _label_free(node: Node) -> Iterator[Node]:
+    node = plainly(node)
+    if not reads_labels(node):
+        yield node
+    elif not isinstance(node, str):
+        for one in node.inputs:
+            yield from _label_free(one)
+
+
+class Ledger:
+    """A line per row, as bits: its label, its keys, its numbers, then its time."""
+
+    def __init__(self, engine: LiveEngine) -> None:
+        tracks = [track for track in engine.catalogue.tracks.values() if track.feed == "labels"]
+        values = (node for track in tracks for node, _ in track.values)
+        self._keys = list(dict.fromkeys(track.key for track in tracks))
+        self._numbers = list(dict.fromkeys(one for node in values for one in _label_free(node)))
+        self._plan = plan = Plan(engine, "rows", ("labels",))
+        plan.given(("number", LABEL))
+        for key in self._keys:
+            plan.given_key(key)
+        for node in self._numbers:
+            plan.given(("number", node))
+        plan.write_all()
+        plan.finish()
+        self._lines = np.empty((0, len(self._keys) + len(self._numbers) + 2), np.uint64)
+        self._size = 0
+
+    def slots(self, plan: Plan) -> list[int]:
+        """Have a plan for rows compute what `add` takes."""
+        return [s.index for s in (*map(plan.key, self._keys), *map(plan.number, self._numbers))]
+
+    def fill(self, engine: Engine) -> None:
+        rows = engine.rows
+        columns = [engine.numbers(LABEL, rows), *(engine.key(key, rows) for key in self._keys)]
+        columns += [*(engine.numbers(node, rows) for node in self._numbers), rows.array(TIME)]
+        self.restore(np.column_stack([column.view(np.uint64) for column in columns]))
+
+    def add(self, frame: Asked, slots: list[int]) -> None:
+        start, self._size = self._size, self._size + len(frame.fresh)
+        if self._size > len(self._lines):
+            lines = np.empty((2 * self._size, self._lines.shape[1]), np.uint64)
+            lines[:start], self._lines = self._lines[:start], lines
+        new = self._lines[start : self._size]
+        new[:, 0], new[:, 1:-1] = _UNKNOWN, frame.bits[slots].T[frame.fresh]
+        new[:, -1] = frame.array(TIME)[frame.fresh].view(np.uint64)
+
+    def release(self, engine: LiveEngine, places: np.ndarray, labels: np.ndarray) -> None:
+        """Put labels in the tracks, in place of the old ones. Follow it with `note`."""
+        old = self._lines[places]
+        changed = old[:, 0].view(np.float64) != labels
+        old, new = old[changed], old[changed]
+        new[:, 0] = labels[changed].view(np.uint64)
+        for lines, adding in ((old[~np.isnan(old[:, 0].view(np.float64))], False), (new, True)):
+            if len(lines):
+                frame = Asked(Typed(len(lines), {TIME: lines[:, -1].copy().view(np.int64)}), "rows")
+                frame.fresh, frame.adding = frame.order, adding
+                self._plan.run(engine, frame, lines[:, :-1].T)
+
+    def note(self, places: np.ndarray, labels: np.ndarray) -> None:
+        self._lines[places, 0] = labels.view(np.uint64)
+
+    def saved(self) -> np.ndarray:
+        return self._lines[: self._size].copy()
+
+    def restore(self, lines: np.ndarray) -> None:
+        self._lines, self._size = lines, len(lines)

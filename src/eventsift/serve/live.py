@@ -1,0 +1,237 @@
+"""All that scoring reads, in memory, and how each kind of request changes it.
+
+A request is taken in two parts. The first may fail, and writes only to the tracks, which can take
+it back. It returns the second, which cannot fail and is run once the request is on disk.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from eventsift.errors import InputError
+from eventsift.featurize.engine.digests import find_sorted
+from eventsift.featurize.engine.frames import HELD, ROW, Frame
+from eventsift.featurize.specs import columns_of
+from eventsift.pipeline.model import Model
+from eventsift.pipeline.preparing import describes_entities
+from eventsift.serve import identity
+from eventsift.serve.catalogue import HELD_EVENTS, HELD_ROWS, ROWS_BY_ID, Catalogue
+from eventsift.serve.cells import Cells
+from eventsift.serve.engine import LiveEngine
+from eventsift.serve.frames import Asked
+from eventsift.serve.guard import Watch
+from eventsift.serve.ledger import Ledger
+from eventsift.serve.log import Log
+from eventsift.serve.plan import Plan
+from eventsift.serve.reading import Reader, Typed, read_column
+from eventsift.serve.sides import LiveSides
+from eventsift.tables import TIME
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(eq=False)
+class Change:
+    """What a request will do once it is settled."""
+
+    counts: Counter[str]
+    unseen: dict[str, int] = field(default_factory=dict)  # By column.
+    pending: list[Callable[[], object]] = field(default_factory=list)
+
+    def settle(self) -> None:
+        for step in self.pending:
+            step()
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """A plan, and where it leaves what is read afterwards."""
+
+    plan: Plan
+    inputs: np.ndarray  # The learners' features, then their codes.
+    for_labels: list[int]
+    watched: list[str]
+    unseen: np.ndarray
+
+
+class Live:
+    def __init__(self, model: Model, saved: Arrays | None, max_leap: str | float | None) -> None:
+        self.model, self.layout = model, model.layout
+        layout, state, history = model.layout, model.state, model.state.history
+        self.sides = LiveSides(layout, model.sides)
+        self.readers = {"rows": Reader(layout, "rows", self.sides)}
+        if history.events is not None:
+            self.readers["log"] = Reader(layout, "events", self.sides)
+        self.watch = Watch(layout, history, max_leap)
+        catalogue = Catalogue(model.ensemble.recipe.inputs.nodes, state.blank, self.sides.sets)
+        self.tracks = catalogue.blank_tracks()
+        batch = model.engine_over(history, self.sides.sets)
+        self.log = Log(history.events) if catalogue.gathers and history.events is not None else None
+        self.engine = LiveEngine(
+            Frame(state.blank.rows if layout.rows_time else history.rows),
+            None if state.blank.events is None else Frame(state.blank.events),
+            sets=self.sides.sets,
+            release=state.release,
+            labels=None if layout.rows_time else batch.labels,
+            tables=state.tables,
+            catalogue=catalogue,
+            tracks=self.tracks,
+            log=self.log,
+        )
+        self.ledger = None if state.release.delay is None else Ledger(self.engine)
+        self._rows = history.rows.height
+        if saved is not None:
+            self._restore(saved)
+            return
+        identity.fill(self.tracks, layout, history)
+        catalogue.fill(self.tracks, batch)
+        if self.ledger:
+            self.ledger.fill(batch)
+
+    def _route(self, where: str, *, scoring: bool) -> Route:
+        model, layout = self.model, self.layout
+        feeds = ("rows",) if where == "rows" else ("log", "arrivals")
+        plan, inputs = Plan(self.engine, where, feeds), model.ensemble.recipe.inputs
+        plan.write_all()
+        asked = [*inputs.features, *inputs.codes] if scoring else []
+        slots = np.array([plan.number(node).index for node in asked], np.int64)
+        for_labels = self.ledger.slots(plan) if self.ledger and where == "rows" else []
+        fitted = model.state.history.rows if where == "rows" else model.state.history.events
+        assert fitted is not None
+        columns = layout.rows if where == "rows" else layout.events
+        used = columns_of(inputs.nodes) - {layout.group} if scoring or where == "log" else set()
+        watched = [c.name for c in columns.values() if c.role in ("id", "category")]
+        watched = [name for name in watched if name in used and name in fitted]
+        unseen = np.array([plan.unseen(name, Frame(fitted)).index for name in watched], np.int64)
+        return Route(plan.finish(), slots, for_labels, watched, unseen)
+
+    @cached_property
+    def scoring(self) -> Route:
+        return self._route("rows", scoring=True)
+
+    @cached_property
+    def _recording(self) -> Route:
+        return self._route("rows", scoring=False)
+
+    @cached_property
+    def logging(self) -> Route:
+        return self._route("log", scoring=False)
+
+    def _read(self, where: str, cells: Cells, guarded: bool) -> Asked:
+        reader = self.readers[where]
+        typed = reader.read(cells)
+        if reader.time and guarded:
+            self.watch.check(typed.columns[TIME], reader.time, cells)
+        if self.engine.sets is not self.sides.sets:
+            self.engine = replace(self.engine, sets=self.sides.sets)
+        return Asked(typed, where)
+
+    def _run(self, route: Route, frame: Asked, fresh: np.ndarray, start: int) -> Change:
+        frame.fresh = frame.order[fresh[frame.order]]
+        frame.places = np.zeros(len(frame), np.int64)
+        frame.places[frame.fresh] = np.arange(start, start + len(frame.fresh))
+        route.plan.run(self.engine, frame)
+        change = Change(Counter(new=len(frame.fresh), held=len(frame) - len(frame.fresh)))
+        unseen = frame.cells.take(route.unseen, 0).sum(axis=1).tolist()
+        change.unseen = {name: int(n) for name, n in zip(route.watched, unseen, strict=True) if n}
+        if frame.timed and len(frame.fresh):
+            times = frame.array(TIME)[frame.fresh]
+            change.counts["late"] = self.watch.count_late(frame.where, times)
+            change.pending.append(lambda: self.watch.saw(frame.where, int(times[-1])))
+        return change
+
+    def take_rows(self, cells: Cells, *, live: bool) -> tuple[Asked, Change]:
+        """Rows that are not `live` come from the journal: they were checked, and need no score."""
+        frame, layout = self._read("rows", cells, live), self.layout
+        typed, route = frame.typed, self.scoring if live else self._recording
+        identity.identify_rows(layout, typed)
+        if not layout.rows_time:
+            typed.columns[HELD] = find_sorted(self.model.held_rows, typed.columns[ROW]) >= 0
+        keyed = np.full(len(frame), identity.rows_have_keys(layout))
+        fresh = identity.admit(self.tracks, HELD_ROWS, typed.columns[ROW], keyed)
+        change = self._run(route, frame, fresh, self._rows)
+        ids = identity.label_ids(layout, typed)
+        identity.enter(self.tracks, ROWS_BY_ID, ids, frame.places, frame.fresh)
+
+        def count_in() -> None:
+            self._rows += len(frame.fresh)
+            if self.ledger:
+                self.ledger.add(frame, route.for_labels)
+
+        change.pending.append(count_in)
+        return frame, change
+
+    def take_events(self, cells: Cells, *, live: bool) -> Change:
+        if "log" not in self.readers:
+            raise InputError("The model was fitted without a log. Send its 'rows' to /score.")
+        frame, log = self._read("log", cells, live), self.log
+        keyed = identity.identify_events(self.layout, frame.typed)
+        fresh = identity.admit(self.tracks, HELD_EVENTS, frame.array(ROW), keyed)
+        change = self._run(self.logging, frame, fresh, len(log or ()))
+        if log is not None and len(frame.fresh):
+            events = pl.DataFrame([frame.typed.series(name) for name in log.columns])
+            events = events[frame.fresh] if len(frame) > 1 else events
+            change.pending.append(lambda: log.add(events))
+        return change
+
+    def take_labels(self, cells: Cells, *, live: bool) -> Change:
+        layout, ledger = self.layout, self.ledger
+        assert layout.classes and layout.label
+        source = cells.find(layout.label)
+        raw = cells.raw(source)
+        read = layout.classes.read(raw, source)
+        if live:
+            raw.refuse(source, read.is_null(), "but a label must have a value.")
+        ids = self._label_ids(cells)
+        sizes = self.tracks.sizes(ROWS_BY_ID, ids)
+        if live and not sizes.all() and not describes_entities(layout):
+            named_by = layout.keys if identity.rows_have_keys(layout) else layout.own_rows
+            raise InputError(
+                f"{cells.where(int(sizes.argmin()))}: no recorded row has this "
+                f"{' and '.join(map(repr, named_by))}. Send the row to /score first."
+            )
+        if ledger is None:
+            return Change(Counter(waiting=cells.size))
+        places, labels = self.tracks.times(ROWS_BY_ID, ids), read.to_numpy().repeat(sizes)
+        places, last = np.unique(places[~np.isnan(labels)][::-1], return_index=True)
+        labels = labels[~np.isnan(labels)][::-1][last].astype(np.float64)
+        ledger.release(self.engine, places, labels)
+        return Change(Counter(applied=cells.size), pending=[lambda: ledger.note(places, labels)])
+
+    def _label_ids(self, cells: Cells) -> np.ndarray:
+        layout, own = self.layout, self.layout.inputs["rows"]
+        if identity.rows_have_keys(layout) and own.keys() >= set(layout.keys):
+            typed = Typed(cells.size, {key: read_column(own[key], cells) for key in layout.keys})
+        else:
+            typed = self.readers["rows"].read(cells)
+            identity.identify_rows(layout, typed)
+        return identity.label_ids(layout, typed)
+
+    def take_table(self, name: str, cells: Cells) -> Change:
+        rows = self.sides[name].read(cells)
+        return Change(Counter(updated=len(rows)), pending=[lambda: self.sides.update(name, rows)])
+
+    def saved(self) -> Arrays:
+        """A copy, which later requests leave as it is."""
+        sent = {name: side.sent for name, side in self.sides.tables.items()}
+        facts = {"rows": self._rows, "latest": self.watch.latest, "sent": sent}
+        saved = self.tracks.saved() | {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
+        saved |= {"ledger": self.ledger.saved()} if self.ledger else {}
+        return saved | ({} if self.log is None else {"log": self.log.saved()})
+
+    def _restore(self, saved: Arrays) -> None:
+        facts: dict[str, Any] = json.loads(saved["facts"].tobytes())
+        self._rows, self.watch.latest = facts["rows"], facts["latest"]
+        for name, sent in facts["sent"].items():
+            self.sides.update(name, [row for rows in sent.values() for row in rows])
+        self.tracks.restore(saved)
+        if self.ledger:
+            self.ledger.restore(saved["ledger"])
+        if self.log is not None:
+            self.log.restore(saved["log"])

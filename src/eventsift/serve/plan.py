@@ -1,0 +1,190 @@
+"""A graph of specs, flattened once into a short list of steps.
+
+On a few rows, a call costs the same for one spec as for fifty. So specs of one kind whose inputs
+are ready at the same level are laid end to end and go through that kind's function together.
+What cannot be laid end to end, such as bags, is left to the engine.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eventsift.featurize.engine.frames import Frame
+from eventsift.featurize.specs import KINDS, Node, Spec, make
+from eventsift.serve import steps
+from eventsift.serve.catalogue import Catalogue, Key, Track, is_aggregate, live_inputs, plainly
+from eventsift.serve.engine import LiveEngine
+from eventsift.serve.frames import Asked
+from eventsift.serve.steps import Item, Step
+
+_IN_GROUPS = ("count", "sum", "mean", "spread", "least", "most")
+
+
+@dataclass(frozen=True)
+class Slot:
+    index: int  # Its row of cells.
+    level: int
+
+
+class Plan:
+    """`feeds` are those that the plan's frames are written to."""
+
+    def __init__(self, engine: LiveEngine, where: str, feeds: tuple[str, ...]) -> None:
+        self._engine, self._where, self._feeds = engine, where, feeds
+        self._catalogue: Catalogue = engine.catalogue
+        self._slots: dict[Hashable, Slot] = {}
+        self._groups: dict[tuple[int, Callable[..., Step], Hashable], list[Item]] = {}
+        self._steps: list[tuple[int, Step]] = []
+        self._named: dict[Hashable, tuple[int, int]] = {}
+        self._size = 0
+
+    def _add(
+        self,
+        name: Hashable,
+        step: Callable[..., Step],
+        alike: Hashable,
+        subject: Any,
+        inputs: list[Slot],
+        after: int = 0,
+    ) -> Slot:
+        level = max([after, *(slot.level for slot in inputs)]) + 1
+        slot = self.given(name, level)
+        item = Item(subject, slot.index, [one.index for one in inputs])
+        self._groups.setdefault((level, step, alike), []).append(item)
+        return slot
+
+    def given(self, name: Hashable, level: int = 0) -> Slot:
+        """A slot that the caller fills."""
+        self._slots[name] = Slot(self._size, level)
+        self._size += 1
+        return self._slots[name]
+
+    def given_key(self, nodes: Key) -> Slot:
+        return self.given(("digest", plainly(nodes[0])) if len(nodes) == 1 else ("key", nodes))
+
+    def number(self, node: Node) -> Slot:
+        plain = plainly(node)
+        if self._holds(plain) == "text":
+            return self.number(make("number", plain))
+        slot = self._slots.get(("number", node)) or self._slots.get(("number", plain))
+        self._slots["number", node] = slot = slot or self._compute(("number", plain), plain)
+        return slot
+
+    def digest(self, node: Node) -> Slot:
+        node = plainly(node)
+        name, holds = ("digest", node), self._holds(node)
+        if name in self._slots:
+            return self._slots[name]
+        if holds == "number":
+            return self._add(name, steps.digest_of_number, None, node, [self.number(node)])
+        if holds != "text":
+            return self._compute(name, node)
+        if isinstance(node, str):
+            return self._add(name, steps.digest_of_column, None, node, [], after=-1)
+        return self._add(name, steps.digest_of_text, None, node, [self._text(node)])
+
+    def key(self, nodes: Key) -> Slot:
+        if len(nodes) == 1:
+            return self.digest(nodes[0])
+        name = "key", nodes
+        if name not in self._slots:
+            parts = list(map(self.digest, nodes))
+            self._add(name, steps.key, len(nodes), nodes, parts, after=0 if nodes else -1)
+        return self._slots[name]
+
+    def unseen(self, column: str, fitted: Frame) -> Slot:
+        """1 where the column holds a value that the fit never saw."""
+        subject = self._engine.digests(column, fitted)
+        return self._add(("unseen", column), steps.unseen, None, subject, [self.digest(column)])
+
+    def write(self, track: Track) -> Slot:
+        """The slot takes each event's ordinal."""
+        if track not in self._slots:
+            values = [(self.digest if keyed else self.number)(n) for n, keyed in track.values]
+            self._add(track, steps.write, track.feed, track, [self.key(track.key), *values])
+        return self._slots[track]
+
+    def write_all(self) -> None:
+        for track in list(self._catalogue.tracks.values()):
+            if track.feed in self._feeds:
+                self.write(track)
+
+    def _holds(self, node: Node) -> str:
+        return self._catalogue.holds(node, self._where)
+
+    def _text(self, node: Node) -> Slot:
+        node = plainly(node)
+        if isinstance(node, str):
+            return Slot(-1, -1)
+        return self._slots.get(("text", node)) or self._compute(("text", node), node)
+
+    def _compute(self, name: tuple[str, Node], node: Node) -> Slot:
+        if isinstance(node, str):
+            return self._add(name, steps.column, None, node, [], after=-1)
+        entry, alike = KINDS[node.kind], (node.kind, node.arg, node.over, len(node.of))
+        takes = {taken for _, taken in node.taken}
+        if entry.form == "derive" and takes == {"text"}:
+            inputs = list(map(self._text, node.of))
+            return self._add(name, steps.parse, (node.kind, node.arg), node, inputs, after=-1)
+        if entry.form == "derive" and takes <= {"number", "time", "key"}:
+            inputs = [
+                (self.digest if taken == "key" else self.number)(n) for n, taken in node.taken
+            ]
+            return self._add(name, steps.derive, alike, node, inputs)
+        if node.kind == "code":
+            return self._add(name, steps.code, None, node, [self.digest(node.of[0])])
+        if is_aggregate(node) and (slot := self._aggregate(name, node)):
+            return slot
+        return self._add(name, steps.by_engine, name[0], node, [], after=self._ready_for(node))
+
+    def _aggregate(self, name: tuple[str, Node], spec: Spec) -> Slot | None:
+        catalogue = self._catalogue
+        if spec.source == "group":
+            if spec.kind not in _IN_GROUPS or spec.per or spec.on:
+                return None
+            inputs = [self.key(spec.by), *map(self.number, spec.of)]
+            return self._add(name, steps.in_groups, spec.kind, spec, inputs)
+        if spec.kind == "ordinal" and spec.whole:
+            return self.write(catalogue.arrivals(spec.by))
+        if spec in catalogue.measures and catalogue.in_the_past(spec, self._where):
+            track = catalogue.measures[spec].track
+            if spec.kind == "ordinal":
+                return self.write(track)
+            after = self.write(track).level if track.feed in self._feeds else 0
+            alike = spec.kind, name[0], spec.kind == "decayed" and spec.over
+            return self._add(name, steps.in_the_past, alike, spec, [self.key(spec.by)], after)
+        frozen = catalogue.feed(spec) != "log" and not catalogue.timed["rows"]
+        if frozen and not spec.on and self._where == "rows":
+            return self._add(name, steps.frozen, spec.source == "labels", spec, [self.key(spec.by)])
+        return None
+
+    def _ready_for(self, node: Node) -> int:
+        """The level by which the engine finds all that it will read of the frame's own writes."""
+        spec = plainly(node)
+        if isinstance(spec, str):
+            return 0
+        measure = self._catalogue.measures.get(spec)
+        fed = measure is not None and measure.track.feed in self._feeds
+        own = self.write(measure.track).level if measure and fed else 0
+        inputs = spec.by if is_aggregate(spec) and spec.source != "group" else live_inputs(spec)
+        return max([own, *map(self._ready_for, inputs)])
+
+    def finish(self) -> "Plan":
+        groups = sorted(self._groups.items(), key=lambda group: group[0][0])
+        self._steps = [(level, step(self._engine, items)) for (level, step, _), items in groups]
+        self._named = {name: (slot.index, slot.level) for name, slot in self._slots.items()}
+        self._groups.clear()
+        return self
+
+    def run(self, engine: LiveEngine, frame: Asked, given: np.ndarray | None = None) -> None:
+        """`given` fills the slots that were given, which must be the first."""
+        frame.cells = np.empty((self._size, len(frame)))
+        frame.bits, frame.slots = frame.cells.view(np.uint64), self._named
+        if given is not None:
+            frame.bits[: len(given)] = given
+        with np.errstate(all="ignore"):
+            for frame.level, step in self._steps:
+                step(engine, frame)
+        frame.level += 1

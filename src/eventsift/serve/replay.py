@@ -1,0 +1,79 @@
+"""Brings the live state up to the end of the journal, after a restart or for a new model."""
+
+from collections.abc import Iterable
+
+from eventsift.errors import InputError
+from eventsift.progress import warn
+from eventsift.serve.cells import Cells
+from eventsift.serve.identity import rows_have_keys
+from eventsift.serve.journal import Entry
+from eventsift.serve.live import Live
+
+_AT_ONCE = 20_000
+
+
+class Replay:
+    def __init__(self, live: Live) -> None:
+        self._live = live
+        self._absent: set[str] = set()
+        self._skipped: set[str] = set()
+
+    def run(self, entries: Iterable[Entry], inherited: int) -> None:
+        """Requests up to `inherited` were another model's. They are read in bulk, like files."""
+        waiting: list[Entry] = []
+        size = 0
+        for entry in entries:
+            in_bulk = entry.number <= inherited and not entry.kind.startswith("tables/")
+            if not in_bulk or size > _AT_ONCE:
+                self._together(waiting)
+                waiting, size = [], 0
+            if in_bulk:
+                waiting.append(entry)
+                size += entry.size
+            else:
+                self._one(entry)
+        self._together(waiting)
+        for name in sorted(self._absent):
+            warn(f"Some recorded requests have no field {name!r}, so it is read as empty.")
+        for kind in sorted(self._skipped):
+            warn(f"The model has no use for what was sent to /{kind}. It stays in the journal.")
+
+    def _together(self, entries: list[Entry]) -> None:
+        for kind in ("events", "rows", "labels") if entries else ():
+            alike = [entry for entry in entries if entry.kind == kind]
+            if kind == "rows" and rows_have_keys(self._live.layout):
+                # A retried group must not look twice as large.
+                alike = list({entry.text: entry for entry in alike}.values())
+            try:
+                self._take(kind, Cells.stacked([entry.cells() for entry in alike]))
+            except InputError:  # Requests may spell a column in ways that one file could not.
+                for entry in alike:
+                    self._one(entry)
+
+    def _one(self, entry: Entry) -> None:
+        try:
+            self._take(entry.kind, entry.cells())
+        except InputError as error:
+            raise InputError(
+                f"This model cannot take over the state: it cannot read recorded request "
+                f"{entry.number} ({error}) Serve the earlier model, or give a new --state."
+            ) from error
+
+    def _take(self, kind: str, cells: Cells) -> None:
+        live, table = self._live, kind.removeprefix("tables/")
+        cells.absent = self._absent
+        if not cells.size:
+            return
+        with live.tracks.tentatively():
+            if kind == "rows":
+                change = live.take_rows(cells, live=False)[1]
+            elif kind == "labels":
+                change = live.take_labels(cells, live=False)
+            elif kind == "events" and "log" in live.readers:
+                change = live.take_events(cells, live=False)
+            elif kind != table and table in live.sides.tables:
+                change = live.take_table(table, cells)
+            else:
+                self._skipped.add(kind)
+                return
+        change.settle()

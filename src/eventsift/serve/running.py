@@ -1,0 +1,55 @@
+"""Starts the HTTP service."""
+
+import gc
+import os
+import socket
+from typing import Any
+
+from eventsift.errors import InputError
+from eventsift.pipeline.model import Model
+from eventsift.progress import say
+from eventsift.serve.limits import TOKEN_VARIABLE, Limits
+from eventsift.serve.scorer import Folder, Scorer
+
+
+def serve(
+    model: Model | Folder,
+    *,
+    state: Folder,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+    max_rows: int = Limits.max_rows,
+    max_bytes: int = Limits.max_bytes,
+    **options: Any,
+) -> None:
+    """Answer requests until stopped. Other options go to the `Scorer`."""
+    limits = Limits(token or os.environ.get(TOKEN_VARIABLE), max_rows, max_bytes)
+    limits.check(host)
+    try:
+        import uvicorn
+
+        from eventsift.serve.app import create_app
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"The service needs {error.name}. Install it with: pip install 'eventsift[serve]'"
+        ) from error
+    with Scorer(model, state, **options) as scorer, _listen(host, port) as listener:
+        app = create_app(scorer, limits)
+        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=10, ws="none")
+        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        gc.freeze()  # A full collection would walk the libraries' objects in mid-request.
+        say(f"Serving on {address}, with its API at {address}/docs")
+        uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"Cannot listen on {host}, port {port}: {error}. Choose another --port or --host."
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,227 @@
+"""The steps of a plan. Each function takes items that are alike, and returns what runs them."""
+
+from collections.abc import Callable
+from itertools import chain
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from eventsift.featurize.engine.digests import combine, digest_numbers, digest_strings
+from eventsift.featurize.engine.evaluator import in_seconds
+from eventsift.featurize.engine.frames import HELD
+from eventsift.featurize.engine.labels import FOLDS
+from eventsift.featurize.specs import KINDS
+from eventsift.serve.catalogue import plainly
+from eventsift.serve.engine import LiveEngine
+from eventsift.serve.frames import Asked
+from eventsift.serve.frozen import Answers, Lookups, code_answers, frozen_answers, unseen_answers
+from eventsift.serve.reading import NO_TIME
+from eventsift.serve.scopes import Grouped, Tracked, job_of
+from eventsift.tables import TIME
+
+Step: TypeAlias = Callable[[LiveEngine, Asked], None]
+
+_MOST_PARSED = 20_000  # Texts whose reading is remembered, per step.
+_LONGEST_PARSED = 200
+
+
+class Item(NamedTuple):
+    subject: Any
+    out: int
+    inputs: list[int]
+
+
+def _outs(items: list[Item]) -> np.ndarray:
+    return np.array([item.out for item in items])
+
+
+def _inputs(items: list[Item]) -> list[np.ndarray]:
+    """The slots of every item's first input, then those of the second, and so on."""
+    return [np.array(slots) for slots in zip(*(item.inputs for item in items), strict=True)]
+
+
+def _put(frame: Asked, outs: np.ndarray, values: np.ndarray) -> None:
+    (frame.bits if values.dtype == np.uint64 else frame.cells)[outs] = values.reshape(len(outs), -1)
+
+
+def _apart(digests: np.ndarray, frame: Asked) -> np.ndarray:
+    """Keys laid end to end, changed so that no two items share one."""
+    items = np.arange(1, len(digests) // len(frame) + 1, dtype=np.uint64)
+    return combine([digests, items.repeat(len(frame))])
+
+
+def column(engine: LiveEngine, items: list[Item]) -> Step:
+    def run(engine: LiveEngine, frame: Asked) -> None:
+        for name, out, _ in items:
+            held = frame.array(name)
+            if held.dtype == np.int64:
+                held = np.where(held == NO_TIME, np.nan, in_seconds(held))
+            frame.cells[out] = held
+
+    return run
+
+
+def digest_of_column(engine: LiveEngine, items: list[Item]) -> Step:
+    def run(engine: LiveEngine, frame: Asked) -> None:
+        digests = frame.typed.text_digests
+        for name, out, _ in items:
+            frame.bits[out] = digests[name]
+
+    return run
+
+
+def digest_of_text(engine: LiveEngine, items: list[Item]) -> Step:
+    outs = _outs(items)
+
+    def run(engine: LiveEngine, frame: Asked) -> None:
+        texts = chain.from_iterable(frame.texts[item.subject] for item in items)
+        _put(frame, outs, digest_strings(list(texts)))
+
+    return run
+
+
+def digest_of_number(engine: LiveEngine, items: list[Item]) -> Step:
+    outs, (slots,) = _outs(items), _inputs(items)
+    return lambda _, frame: _put(frame, outs, digest_numbers(frame.cells.take(slots, 0).ravel()))
+
+
+def key(engine: LiveEngine, items: list[Item]) -> Step:
+    outs, parts = _outs(items), _inputs(items)
+
+    def run(engine: LiveEngine, frame: Asked) -> None:
+        if parts:
+            _put(frame, outs, combine([frame.bits.take(slots, 0).ravel() for slots in parts]))
+        else:
+            frame.bits[outs] = 1
+
+    return run
+
+
+def derive(engine: LiveEngine, items: list[Item]) -> Step:
+    spec, outs = items[0].subject, _outs(items)
+    keyed = [taken == "key" for _, taken in spec.taken]
+    compute, inputs = KINDS[spec.kind].run, list(zip(_inputs(items), keyed, strict=True))
+
+    def run(engine: LiveEngine, frame: Asked) -> None:
+        given = [(frame.bits if k else frame.cells).take(slots, 0).ravel() for slots, k in inputs]
+        if spec.kind == "rank_within":  # The one derive that looks beyond its row.
+            given[1] = _apart(given[1], frame)
+        _put(frame, outs, compute(spec, *given))
+
+    return run
+
+
+def parse(engine: LiveEngine, items: list[Item]) -> Step:
+    """Derives on text. They are slow and texts repeat, so recent readings are remembered."""
+    spec, outs = items[0].subject, _outs(items)
+    entry, inputs = KINDS[spec.kind], [list(map(plainly, item.subject.of)) for item in items]
+    gives_text, single = entry.gives == "key", len(spec.of) == 1
+    known: dict[Any, Any] = {}
+
+    def learn(asked: list[Any]) -> None:
+        columns = [asked] if single else zip(*asked, strict=True)
+        found = entry.run(spec, *(pl.Series(texts, dtype=pl.String) for texts in columns))
+        known.update(zip(asked, found.to_list() if single else found.tolist(), strict=True))
+
+    def run(engine: LiveEngine, frame: Asked) -> None:
+        texts, size = frame.texts, len(frame)
+        asked: list[Any] = []
+        for nodes in inputs:
+            asked += texts[nodes[0]] if single else zip(*map(texts.get, nodes), strict=True)
+        if new := list(set(asked).difference(known)):
+            learn(new)
+            known[None] = None
+        found = list(map(known.__getitem__, asked))
+        if len(known) > _MOST_PARSED or len(str(new[:50])) > 50 * _LONGEST_PARSED:
+            known.clear()
+        if gives_text:
+            for at, item in enumerate(items):
+                texts[item.subject] = found[at * size : (at + 1) * size]
+        else:
+            _put(frame, outs, np.array(found, np.float64))
+
+    return run
+
+
+def _lookups(tables: list[Answers], items: list[Item]) -> Lookups:
+    return Lookups(tables, [item.out for item in items], [item.inputs[0] for item in items])
+
+
+def code(engine: LiveEngine, items: list[Item]) -> Step:
+    lookups = _lookups([code_answers(engine, item.subject) for item in items], items)
+    return lambda _, frame: lookups.fill(frame.cells)
+
+
+def unseen(engine: LiveEngine, items: list[Item]) -> Step:
+    lookups = _lookups([unseen_answers(item.subject) for item in items], items)
+    return lambda _, frame: lookups.fill(frame.cells)
+
+
+def frozen(engine: LiveEngine, items: list[Item]) -> Step:
+    """Aggregates over rows without a time. A row of the fit leaves out itself, or its fold."""
+    outs, of_labels = _outs(items), items[0].subject.source == "labels"
+    tables = [
+        _lookups([frozen_answers(engine, item.subject, held=held) for item in items], items)
+        for held in ((False,) if of_labels else (False, True))
+    ]
+    exactly = by_engine(engine, items)
+
+    def run(engine: LiveEngine, frame: Asked) -> None:
+        if of_labels and (engine.own_fold(frame) < FOLDS).any():
+            return exactly(engine, frame)
+        tables[0].fill(frame.cells)
+        if not of_labels and (held := frame.array(HELD)).any():
+            of_strangers = frame.cells[outs]
+            tables[1].fill(frame.cells)
+            frame.cells[outs] = np.where(held, frame.cells[outs], of_strangers)
+
+    return run
+
+
+def in_groups(engine: LiveEngine, items: list[Item]) -> Step:
+    outs, (keys, *values) = _outs(items), _inputs(items)
+    reduce = KINDS[items[0].subject.kind].run
+
+    def run(engine: LiveEngine, frame: Asked) -> None:
+        numbers = frame.cells.take(values[0], 0).ravel() if values else None
+        scope = Grouped(_apart(frame.bits.take(keys, 0).ravel(), frame), numbers)
+        _put(frame, outs, reduce(scope))
+
+    return run
+
+
+def in_the_past(engine: LiveEngine, items: list[Item]) -> Step:
+    spec, outs, catalogue = items[0].subject, _outs(items), engine.catalogue
+    jobs = np.array([job_of(s, catalogue.measures[s], inputs[0]) for s, _, inputs in items])
+    reduce, keyed = KINDS[spec.kind].run, catalogue.holds(spec, "rows") == "digest"
+
+    def run(engine: LiveEngine, frame: Asked) -> None:
+        asked = jobs, frame.cells, frame.array(TIME), frame.order
+        _put(frame, outs, reduce(Tracked(spec, engine.tracks, *asked, of_digests=keyed)))
+
+    return run
+
+
+def write(engine: LiveEngine, items: list[Item]) -> Step:
+    feed, outs = items[0].subject.feed, _outs(items)
+    jobs = np.zeros((len(items), 2 + max(len(item.inputs) for item in items)), np.int64)
+    for job, (track, out, inputs) in zip(jobs, items, strict=True):
+        job[: 2 + len(inputs)] = track.number, out, *inputs
+
+    def run(engine: LiveEngine, frame: Asked) -> None:
+        frame.cells[outs] = np.nan
+        times = frame.places if feed == "arrivals" else frame.array(TIME)
+        times = engine.release.times(times) if feed == "labels" else times
+        engine.tracks.write(jobs, frame.cells, times, frame.fresh, adding=frame.adding)
+
+    return run
+
+
+def by_engine(engine: LiveEngine, items: list[Item]) -> Step:
+    def run(engine: LiveEngine, frame: Asked) -> None:
+        for spec, out, _ in items:
+            value = engine.plain(spec, frame, numeric=False)
+            (frame.bits if value.dtype == np.uint64 else frame.cells)[out] = value
+
+    return run

@@ -1,0 +1,40 @@
+"""Runs each path once at the start, so that no request waits for Numba to compile or load."""
+
+from contextlib import suppress
+
+from eventsift.errors import InputError
+from eventsift.serve.answers import Answers
+from eventsift.serve.cells import Cells
+from eventsift.serve.live import Live
+from eventsift.tables import Column
+
+
+def _made_up(live: Live, where: str, size: int) -> Cells:
+    """Rows of the history, as far as it kept their fields."""
+    history, layout = live.model.state.history, live.layout
+    table = history.rows if where == "rows" else history.events
+    assert table is not None
+    table, reader = table.tail(size), live.readers[where]
+    stored = {own: name for name, own in reader.outputs.items()}
+
+    def texts(column: Column) -> list[str | None]:
+        if stored.get(column.name, "") not in table:
+            return [None] * table.height
+        values = table[stored[column.name]].to_list()
+        if column.role == "time":
+            clock = column.clock or layout.clock
+            values = [value and value // (clock.tick if clock else 10**9) for value in values]
+        return [None if value is None else str(value) for value in values]
+
+    columns = {column.name: texts(column) for column in reader.own}
+    return Cells(table.height, columns, dict(columns))
+
+
+def warm_up(live: Live, answers: Answers) -> None:
+    for size in (1, 2):  # One row has other memory layouts than several.
+        with suppress(InputError), live.tracks.tentatively(keep=False):
+            cells = _made_up(live, "rows", size)
+            answers.columns(live.take_rows(cells, live=True)[0], cells, 0)
+        if "log" in live.readers and (cells := _made_up(live, "log", size)).size:
+            with suppress(InputError), live.tracks.tentatively(keep=False):
+                live.take_events(cells, live=True)
