@@ -161,7 +161,7 @@ def ranked(rng, table, appeal, **options):
 
 def test_the_likeness_of_two_pages_topics(rng):
     page, item = np.repeat(rng.integers(0, 3000, 1500), 4), rng.integers(0, 3000, 6000)
-    topic = rng.integers(0, 6, (3000, 2)) + [0, 6]
+    topic = rng.integers(0, 6, (3000, 2)) + np.array([0, 6])
     topics = pl.DataFrame(
         {"d": named("d", np.repeat(np.arange(3000), 2)), "k": named("k", topic.ravel()), "w": 0.5}
     )

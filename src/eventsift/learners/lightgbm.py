@@ -153,7 +153,8 @@ class LightGBM:
             "deterministic": True,
             "force_col_wise": "force_row_wise" not in self._setup.params,
             "seed": self._setup.seed % 2**31,
-            "num_threads": openmp_threads(self._setup),
+            # On small data threads mostly wait for each other, and on a busy machine for ever.
+            "num_threads": openmp_threads(self._setup) if train.numbers.size > 2e6 else 1,
             "verbosity": -1,
         } | self._choices()
         allowed = _POINTWISE if train.groups is None else _RANKERS + _POINTWISE

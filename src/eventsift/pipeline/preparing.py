@@ -8,12 +8,13 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import uniform
 from eventsift.featurize.engine.frames import HELD, ROW, Frame
+from eventsift.featurize.engine.labelled_entities import LabelledEntities
 from eventsift.featurize.engine.labels import Release
 from eventsift.featurize.families import Ground
 from eventsift.pipeline.history import History, counted_once, identify_events, identify_rows
 from eventsift.pipeline.options import FitOptions
 from eventsift.progress import say
-from eventsift.selection.study import Study
+from eventsift.selection.study import Labelled, Study
 from eventsift.tables import LABEL, TIME, WEIGHT, Layout, RawTable, Sides, Source, learn_layout
 from eventsift.validation.splits import Plan, block_edges, parse_method
 
@@ -106,10 +107,12 @@ def study_of(tables: Tables, history: History, options: FitOptions) -> Study:
         layout, tables.sides, release=release, threads=settings.threads, seed=settings.seed
     )
     pool = history.rows.filter(np.isnan(labels))
+    labelled = Labelled.of(engine.rows, rows, ranking=layout.group is not None)
     if describes_entities(layout):
         entity = layout.entity or ""
         everyone = tables.bare_entities(history.entity_ids(layout))
         engine = replace(engine, entities=Frame(everyone))
+        engine = LabelledEntities.of(engine, entity, labelled.frame)
         strangers = everyone.filter(~everyone[entity].is_in(history.rows[entity].implode()))
         pool = pl.concat(
             [pool, strangers.select(pool.columns).with_columns(pl.lit(False).alias(HELD))]
@@ -123,7 +126,9 @@ def study_of(tables: Tables, history: History, options: FitOptions) -> Study:
         )
 
     ground = Ground(engine, layout, options.hindsight, options.timezone, plan.later_share < 0.8)
-    study = Study(ground, plan, settings, labels, rows, Frame(pool) if pool.height else None)
+    study = Study(
+        ground, plan, settings, labels, rows, labelled, Frame(pool) if pool.height else None
+    )
     if plan.method == "time" and not options.split and not plan.can_split(study.cases):
         say("No cut in time leaves both classes on both sides, so the rows are split into folds.")
         return replace(study, plan=replace(plan, method="folds"))

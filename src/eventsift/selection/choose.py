@@ -54,7 +54,8 @@ def choose(
         members = _members(study, inputs, baselines)
     if any(member.learner == "gnn" for member in members):
         inputs = replace(inputs, links=link_bags(study.ground, list(trial.gains)))
-    sample = Sample(study, FOR_TRAINING)
+    larger = Sample(study, FOR_TRAINING)
+    sample = larger if len(larger) > len(sample) else sample
     blend = Blend("mean", (1 / len(members),) * len(members))
     rest: dict[str, Any] = {"baselines": baselines, "left_out": left_out, "findings": findings}
     if sample.cases.ranking:

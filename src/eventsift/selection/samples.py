@@ -8,13 +8,13 @@ import numpy as np
 
 from eventsift.featurize.engine.digests import uniform
 from eventsift.featurize.engine.evaluator import Engine
-from eventsift.featurize.engine.frames import ROW, UNIT
+from eventsift.featurize.engine.frames import ROW
 from eventsift.featurize.families.graph import own_traits
 from eventsift.featurize.specs import Node, reads_labels
 from eventsift.learners import Dataset, Graph
 from eventsift.learners.losses import Loss, loss_for
 from eventsift.selection.inputs import Inputs
-from eventsift.selection.study import Study
+from eventsift.selection.study import Labelled, Study
 from eventsift.tables import WEIGHT
 from eventsift.validation.metrics import Scored
 from eventsift.validation.splits import Split
@@ -40,12 +40,10 @@ class Sample:
         self.offset = float(np.log(shares[0] / shares[1]))  # Undoes the thinning, in log odds.
 
         history = study.ground.engine.rows
-        units = history.array(UNIT)
-        framed = np.flatnonzero(np.isin(units, units[self.rows])) if cases.ranking else self.rows
-        # On the history's own frame, what one sample computes is there for the next.
-        if len(history) < max(2 * len(framed), 30_000):
-            framed = np.arange(len(history))
-        self.frame, self.places = history.take(framed), np.searchsorted(framed, self.rows)
+        framed = study.labelled
+        if len(framed.rows) > max(2 * len(self.rows), 30_000):
+            framed = Labelled.of(history, self.rows, ranking=cases.ranking)
+        self.frame, self.places = framed.frame, np.searchsorted(framed.rows, self.rows)
         self.weights = history.array(WEIGHT)[self.rows] if WEIGHT in history.table else None
         self.groups = self.cases.units.view(np.int64) if cases.ranking else None
         self._columns: dict[tuple[Node, object], np.ndarray] = {}

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from eventsift.featurize.engine.digests import encode
 from eventsift.featurize.engine.evaluator import Engine
 from eventsift.featurize.engine.frames import UNIT, Frame
 from eventsift.featurize.families import Ground
@@ -14,12 +15,30 @@ from eventsift.validation.splits import Cases, Plan, Split
 
 
 @dataclass(frozen=True, eq=False)
+class Labelled:
+    """The rows that any fold may draw, as one frame, so that folds share what is computed on it."""
+
+    rows: np.ndarray
+    frame: Frame
+
+    @classmethod
+    def of(cls, history: Frame, rows: np.ndarray, *, ranking: bool) -> "Labelled":
+        if ranking:  # A candidate's features read its rivals, labelled or not.
+            units = history.array(UNIT)
+            rows = np.flatnonzero(encode(units[rows]).find(units) >= 0)
+        if len(rows) > 0.8 * len(history) and history.timed:  # The history's own frame is quicker.
+            rows = np.arange(len(history))
+        return cls(rows, history.take(rows))
+
+
+@dataclass(frozen=True, eq=False)
 class Study:
     ground: Ground  # Its engine sees no label, so all folds share what it computes.
     plan: Plan
     settings: Settings
     labels: np.ndarray  # Per row of the history; NaN where there is none or it is hidden.
     rows: np.ndarray  # The rows to train and measure on, ascending.
+    labelled: Labelled
     unlabelled: Frame | None = None  # A sample of the rows or entities that never had a label.
 
     @property
@@ -62,7 +81,7 @@ class Study:
         if split.forward and not self.ground.hindsight:
             return self.engine
         labels, units = self.labels.copy(), self.ground.engine.rows.array(UNIT)
-        labels[np.isin(units, units[hidden])] = np.nan
+        labels[encode(units[hidden]).find(units) >= 0] = np.nan
         if split.forward:
             times = self.ground.engine.rows.array(TIME)
             labels[times >= times[hidden].min()] = np.nan

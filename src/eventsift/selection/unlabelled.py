@@ -22,7 +22,7 @@ def with_pseudo_labels(train: Dataset, sample: Sample, inputs: Inputs, engine: E
     if study.unlabelled is None or train.groups is not None:
         return train
     pool = inputs.dataset(engine, study.unlabelled, sample.graph(inputs)[0])
-    teacher = LightGBM(Setup(study.settings.seed, study.settings.threads))
+    teacher = LightGBM(Setup(study.settings.seed, params={"rounds": 60, "learning_rate": 0.1}))
     teacher.fit(train, None)
     order = np.argsort(teacher.predict(pool), kind="stable")
     # The surer half of each class, taking the classes to be mixed as among the labelled.
