@@ -1,5 +1,6 @@
 """Live scores are those of `predict`, to the last bit of every feature."""
 
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -9,7 +10,7 @@ from featurize.oracle import LABEL_SUMS, TIMED_LABELS, any_scope, past_only
 from serve.traffic import SECOND, model_of, one_by_one, scores, table, traffic
 
 from eventsift.featurize.specs import make
-from eventsift.serve import Scorer
+from eventsift.serve import Scorer, revising
 from eventsift.tables import TIME
 
 BY = {"by": ("k",)}
@@ -24,11 +25,6 @@ NESTED = [
     make("part", make("value_rates", make("last", "v", **BY)), arg=0),
 ]
 PAST = [spec for scope in SCOPES for spec in any_scope(**scope) + past_only(**scope)] + NESTED
-DIRECT = [
-    make(kind, *of, **scope)
-    for scope in SCOPES[:2]
-    for kind, *of in (("count",), ("gap",), ("age",), ("spread", "x"), ("last", "x"))
-] + [make(kind, of, **SCOPES[1]) for kind, of in (("distinct", "v"), ("decayed", "x"))]
 OF_OWN_VALUE = ("against_usual", "deviations", "share", "changed", "gap_to_other")
 TIMED = {"id": "id", "time": "t", "time_unit": "1s"}
 TRAIN, TEST = traffic(0, 400), traffic(1, 300, 99, 200)
@@ -80,8 +76,8 @@ def test_without_a_delay_labels_wait_and_rows_of_the_fit_are_held(tmp_path):
         assert scores(one_by_one(scorer, TEST[::-3])) == scores(model.predict(table(TEST[::-3])))
 
 
-def test_late_rows_are_counted_for_later_ones(tmp_path):
-    model = model_of(table(TRAIN), DIRECT, **TIMED)
+def test_late_rows_are_counted_as_if_they_had_come_in_time(tmp_path):
+    model = model_of(table(TRAIN[::8]), PAST, **TIMED)
     late = list(np.random.default_rng(0).permutation(traffic(2, 200, 0, 200)))
     with Scorer(model, tmp_path) as scorer:
         for start in range(0, 200, 40):
@@ -89,6 +85,33 @@ def test_late_rows_are_counted_for_later_ones(tmp_path):
             expected = model.predict(table(TEST), history=table(late[: start + 40]))
             assert scores(scorer.score(TEST, record=False)) == scores(expected)
         assert scorer.counts["rows", "late"] > 150
+
+
+def test_rows_dated_inside_the_history(tmp_path):
+    rows, log = traffic(2, 80), list(np.random.default_rng(0).permutation(traffic(3, 60)))
+    rows, train = ([row for row in own if row["k"]] for own in (rows, TRAIN[::4]))
+    specs = [replace(spec, source="rows") for spec in NESTED[:4]]
+    specs += [make("mean", make("gap", **BY), **BY), make("distinct", "v", **BY, source="rows")]
+    events = table(traffic(4, 90), "y", "id")
+    model = model_of(table(train), specs, **TIMED, entity="k", events=events)
+    expected = scores(model.predict(table(rows), events=table(log)))
+    with Scorer(model, tmp_path) as scorer:
+        for event in log:
+            scorer.add_events([event])
+        assert scores(scorer.score(rows, record=False)) == expected
+        assert scores(one_by_one(scorer, rows)) == expected
+
+
+def test_a_very_late_row_leaves_counts_exact_beyond_those_revised(tmp_path, monkeypatch):
+    monkeypatch.setattr(revising, "MOST_REVISED", 12)
+    specs = [make("distinct", "v", **BY), make("mean", make("gap", **BY), **BY)]
+    specs += [make(kind, "x", **SCOPES[1]) for kind in ("distinct", "spread", "decayed", "last")]
+    model, late = model_of(table(TRAIN), specs, **TIMED), traffic(2, 60, -20, 50, values="abz")
+    with Scorer(model, tmp_path) as scorer:
+        for row in late[::-1]:
+            scorer.score([row, *TEST[:2]])
+        expected = model.predict(table(TEST), history=table(late))
+        assert scores(scorer.score(TEST)) == scores(expected)
 
 
 def test_equal_rows_without_an_id_all_count_unless_the_model_holds_them(tmp_path):

@@ -10,6 +10,7 @@ import polars as pl
 
 from eventsift.featurize.engine.digests import EMPTY, encode
 from eventsift.featurize.engine.evaluator import Engine
+from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.engine.sweep import Timeline
 from eventsift.featurize.engine.tracks import Tracks
 from eventsift.featurize.specs import KINDS, Node, Spec, make
@@ -21,6 +22,7 @@ Feed = Literal["rows", "log", "labels", "arrivals"]
 Key: TypeAlias = tuple[Node, ...]
 Holds = Literal["number", "digest", "text", "other"]
 
+PLACE = "@place"  # How many rows, or events, were recorded before this one.
 HELD_ROWS, HELD_EVENTS, ROWS_BY_ID = range(3)  # Tracks that every model has.
 
 
@@ -31,6 +33,10 @@ class Track:
     key: Key
     values: list[tuple[Node, bool]] = field(default_factory=list)  # And whether it is a digest.
     measures: list[tuple[object, ...]] = field(default_factory=list)
+
+    @property
+    def nodes(self) -> Key:
+        return *self.key, *(node for node, _ in self.values)
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,12 @@ def plainly(node: Node) -> Node:
     while isinstance(node, Spec) and node.expansion:
         node = node.expansion
     return node
+
+
+def is_arithmetic(spec: Spec) -> bool:
+    """Whether it is a derive on numbers and keys alone."""
+    takes = {taken for _, taken in spec.taken}
+    return KINDS[spec.kind].form == "derive" and takes <= {"number", "time", "key"}
 
 
 def live_inputs(spec: Spec) -> Key:
@@ -98,6 +110,11 @@ class Catalogue:
         self._seen: set[tuple[Node, str, frozenset[Node] | None]] = set()
         for node in nodes:
             self._visit(node, "rows", None)
+        # The aggregates that other tracks store, each with an index of the events that asked it.
+        self.stored: dict[tuple[Feed, Spec], Measure] = {}
+        for track in list(self.tracks.values()):
+            for node in track.nodes if track.feed in ("rows", "log") else ():
+                self._index(node, track.feed)
 
     def feed(self, spec: Spec) -> Feed:
         if spec.source == "labels":
@@ -131,6 +148,25 @@ class Catalogue:
             not spec.per and not spec.over and not any(map(depth, spec.of + (spec.on or spec.by)))
         )
         return plain and (spec.kind == "count" or (spec.kind == "distinct" and where == "log"))
+
+    def moves(self, node: Node, where: str) -> bool:
+        """Whether a late event can change it, in a way that can be computed again."""
+        spec = plainly(node)
+        if isinstance(spec, str):
+            return False
+        if is_arithmetic(spec) and spec.kind != "rank_within":
+            return any(self.moves(one, where) for one in spec.of)
+        return spec in self.measures and self.in_the_past(spec, where)
+
+    def _index(self, node: Node, feed: Feed) -> None:
+        spec = plainly(node)
+        if isinstance(spec, str) or not self.moves(spec, feed):
+            return
+        if is_aggregate(spec):
+            track = self._track(feed, spec.by, max(map(depth, spec.by), default=0))
+            self.stored[feed, spec] = Measure(track, 1 + _place(track.values, (PLACE, False)), 0)
+        for one in spec.by if is_aggregate(spec) else spec.of:
+            self._index(one, feed)
 
     def _track(self, feed: Feed, key: Key, level: int) -> Track:
         new = Track(ROWS_BY_ID + 1 + len(self.tracks), feed, key)
@@ -193,11 +229,14 @@ class Catalogue:
                 timeline = Timeline.of(np.arange(len(source)))
             else:
                 timeline = engine.timeline(source, released=track.feed == "labels")
-            values = [
-                np.ascontiguousarray((engine.digests if keyed else engine.numbers)(node, source))
-                for node, keyed in track.values
-            ]
+            values = [column_of(engine, source, *value) for value in track.values]
             tracks.fill(track.number, encode(digests), timeline, values)
+
+
+def column_of(engine: Engine, source: Frame, node: Node, keyed: bool) -> np.ndarray:
+    if node == PLACE:
+        return np.arange(len(source), dtype=np.float64)
+    return np.ascontiguousarray((engine.digests if keyed else engine.numbers)(node, source))
 
 
 def _place(held: list, item: object) -> int:

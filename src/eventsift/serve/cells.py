@@ -10,6 +10,7 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.tables import RawTable, read_table
+from eventsift.tables.headers import check_distinct
 from eventsift.tables.json_lines import DEEPEST_NESTING
 from eventsift.tables.raw import match_column
 from eventsift.tables.reading import LONGEST_CELL
@@ -42,6 +43,7 @@ class Cells:
         given, lacking = _by_column(rows)
         if any(kind is dict for values in given.values() for kind in {*map(type, values)}):
             given, lacking = _by_column([dict(_flattened(row, "", 0)) for row in rows])
+        check_distinct(list(map(str, given)), NAME)
         return cls(len(rows), {n: _texts(n, v) for n, v in given.items()}, given, lacking)
 
     @classmethod

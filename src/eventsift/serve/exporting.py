@@ -17,6 +17,7 @@ from eventsift.tables import Layout, as_text, write_table
 from eventsift.tables.raw import match_column
 
 _AT_ONCE = 2000  # Requests that are held as Python objects.
+_REQUEST = "@place"  # A name that no field may have.
 
 
 def export(model: Model | Folder, state: Folder, out: Folder) -> dict[str, Path]:
@@ -37,7 +38,7 @@ def export(model: Model | Folder, state: Folder, out: Folder) -> dict[str, Path]
         if (kind := f"tables/{join.name}") in tables:
             table = tables[kind]
             same = [as_text(table[n]) for n in _spelled([join.right, join.at], table)]
-            tables[kind] = table.filter(pl.col("@request") == pl.max("@request").over(same))
+            tables[kind] = table.filter(pl.col(_REQUEST) == pl.max(_REQUEST).over(same))
     files = {kind: folder / (re.sub(r"[^\w.-]", "-", kind) + ".csv") for kind in tables}
     if taken := [file for file in files.values() if file.exists()]:
         raise InputError(f"{taken[0]} exists. Export to a new folder.")
@@ -46,7 +47,7 @@ def export(model: Model | Folder, state: Folder, out: Folder) -> dict[str, Path]
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror}.") from error
     for kind, table in tables.items():
-        write_table(table.drop("@request", strict=False), files[kind])
+        write_table(table.drop(_REQUEST, strict=False), files[kind])
     return files
 
 
@@ -61,7 +62,7 @@ def _recorded(state: Path) -> dict[str, pl.DataFrame]:
     for entry in read_journal(state):
         waiting[entry.kind].append(cells := entry.cells())
         if entry.kind.startswith("tables/"):
-            cells.columns["@request"] = [f"{entry.number:020}"] * entry.size
+            cells.columns[_REQUEST] = [f"{entry.number:020}"] * entry.size
         if len(waiting[entry.kind]) == _AT_ONCE:
             gather(entry.kind)
     for kind in list(waiting):

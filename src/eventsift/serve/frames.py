@@ -64,6 +64,9 @@ class Asked(Frame):
     def order(self) -> np.ndarray:
         return self.array(TIME).argsort(kind="stable") if self.timed else np.arange(len(self))
 
+    def forget(self) -> None:
+        self.cache = _Kept()
+
     def ready(self, name: Hashable) -> int | None:
         slot, level = self.slots.get(name, (None, self.level))
         return slot if level < self.level else None

@@ -9,6 +9,7 @@ from eventsift.featurize.specs import Node, reads_labels
 from eventsift.serve.catalogue import plainly
 from eventsift.serve.engine import LiveEngine
 from eventsift.serve.frames import Asked
+from eventsift.serve.lines import Lines
 from eventsift.serve.plan import Plan
 from eventsift.serve.reading import Typed
 from eventsift.tables import LABEL, TIME
@@ -41,8 +42,7 @@ class Ledger:
             plan.given(("number", node))
         plan.write_all()
         plan.finish()
-        self._lines = np.empty((0, len(self._keys) + len(self._numbers) + 2), np.uint64)
-        self._size = 0
+        self.lines = Lines(engine.tracks, len(self._keys) + len(self._numbers) + 2)
 
     def slots(self, plan: Plan) -> list[int]:
         """Have a plan for rows compute what `add` takes."""
@@ -52,20 +52,19 @@ class Ledger:
         rows = engine.rows
         columns = [engine.numbers(LABEL, rows), *(engine.key(key, rows) for key in self._keys)]
         columns += [*(engine.numbers(node, rows) for node in self._numbers), rows.array(TIME)]
-        self.restore(np.column_stack([column.view(np.uint64) for column in columns]))
+        self.lines.fill(columns)
 
     def add(self, frame: Asked, slots: list[int]) -> None:
-        start, self._size = self._size, self._size + len(frame.fresh)
-        if self._size > len(self._lines):
-            lines = np.empty((2 * self._size, self._lines.shape[1]), np.uint64)
-            lines[:start], self._lines = self._lines[:start], lines
-        new = self._lines[start : self._size]
-        new[:, 0], new[:, 1:-1] = _UNKNOWN, frame.bits[slots].T[frame.fresh]
-        new[:, -1] = frame.array(TIME)[frame.fresh].view(np.uint64)
+        columns = (
+            np.full(len(frame), _UNKNOWN),
+            frame.bits[slots],
+            frame.array(TIME).view(np.uint64),
+        )
+        self.lines.add(np.vstack(columns).T[frame.fresh])
 
     def release(self, engine: LiveEngine, places: np.ndarray, labels: np.ndarray) -> None:
-        """Put labels in the tracks, in place of the old ones. Follow it with `note`."""
-        old = self._lines[places]
+        """Put labels in the tracks, in place of the old ones."""
+        old = self.lines[places]
         changed = old[:, 0].view(np.float64) != labels
         old, new = old[changed], old[changed]
         new[:, 0] = labels[changed].view(np.uint64)
@@ -74,12 +73,4 @@ class Ledger:
                 frame = Asked(Typed(len(lines), {TIME: lines[:, -1].copy().view(np.int64)}), "rows")
                 frame.fresh, frame.adding = frame.order, adding
                 self._plan.run(engine, frame, lines[:, :-1].T)
-
-    def note(self, places: np.ndarray, labels: np.ndarray) -> None:
-        self._lines[places, 0] = labels.view(np.uint64)
-
-    def saved(self) -> np.ndarray:
-        return self._lines[: self._size].copy()
-
-    def restore(self, lines: np.ndarray) -> None:
-        self._lines, self._size = lines, len(lines)
+        self.lines.change(places[changed], new)

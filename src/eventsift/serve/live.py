@@ -1,7 +1,7 @@
 """All that scoring reads, in memory, and how each kind of request changes it.
 
-A request is taken in two parts. The first may fail, and writes only to the tracks, which can take
-it back. It returns the second, which cannot fail and is run once the request is on disk.
+A request is taken in two parts. The first may fail, and all that it writes is taken back with the
+tracks. It returns the second, which cannot fail and is run once the request is on disk.
 """
 
 import json
@@ -21,7 +21,7 @@ from eventsift.featurize.specs import columns_of
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.preparing import describes_entities
 from eventsift.serve import identity
-from eventsift.serve.catalogue import HELD_EVENTS, HELD_ROWS, ROWS_BY_ID, Catalogue
+from eventsift.serve.catalogue import HELD_EVENTS, HELD_ROWS, PLACE, ROWS_BY_ID, Catalogue
 from eventsift.serve.cells import Cells
 from eventsift.serve.engine import LiveEngine
 from eventsift.serve.frames import Asked
@@ -30,6 +30,7 @@ from eventsift.serve.ledger import Ledger
 from eventsift.serve.log import Log
 from eventsift.serve.plan import Plan
 from eventsift.serve.reading import Reader, Typed, read_column
+from eventsift.serve.revising import Reviser, Slots
 from eventsift.serve.sides import LiveSides
 from eventsift.tables import TIME
 
@@ -56,6 +57,7 @@ class Route:
     plan: Plan
     inputs: np.ndarray  # The learners' features, then their codes.
     for_labels: list[int]
+    for_revising: Slots
     watched: list[str]
     unseen: np.ndarray
 
@@ -85,12 +87,15 @@ class Live:
             log=self.log,
         )
         self.ledger = None if state.release.delay is None else Ledger(self.engine)
-        self._rows = history.rows.height
+        self.reviser = Reviser(self.engine)
+        self._sizes = {"rows": history.rows.height, "log": len(batch.events or ())}
+        self._lines = self.reviser.lines | ({"labels": self.ledger.lines} if self.ledger else {})
         if saved is not None:
             self._restore(saved)
             return
         identity.fill(self.tracks, layout, history)
         catalogue.fill(self.tracks, batch)
+        self.reviser.fill(batch)
         if self.ledger:
             self.ledger.fill(batch)
 
@@ -109,7 +114,8 @@ class Live:
         watched = [c.name for c in columns.values() if c.role in ("id", "category")]
         watched = [name for name in watched if name in used and name in fitted]
         unseen = np.array([plan.unseen(name, Frame(fitted)).index for name in watched], np.int64)
-        return Route(plan.finish(), slots, for_labels, watched, unseen)
+        for_revising = self.reviser.slots(plan, where)
+        return Route(plan.finish(), slots, for_labels, for_revising, watched, unseen)
 
     @cached_property
     def scoring(self) -> Route:
@@ -132,12 +138,21 @@ class Live:
             self.engine = replace(self.engine, sets=self.sides.sets)
         return Asked(typed, where)
 
-    def _run(self, route: Route, frame: Asked, fresh: np.ndarray, start: int) -> Change:
+    def _run(self, route: Route, frame: Asked, fresh: np.ndarray) -> Change:
+        where, start = frame.where, self._sizes[frame.where]
         frame.fresh = frame.order[fresh[frame.order]]
         frame.places = np.zeros(len(frame), np.int64)
         frame.places[frame.fresh] = np.arange(start, start + len(frame.fresh))
+        frame.typed.columns[PLACE] = frame.places.astype(np.float64)
         route.plan.run(self.engine, frame)
+        revised = self.reviser.add(self.engine, frame, route.for_revising, self.watch.latest)
+        if revised and len(frame) > 1 and len(route.inputs):  # Its later rows see the revisions.
+            written, frame.fresh = frame.fresh, frame.fresh[:0]
+            frame.forget()
+            route.plan.run(self.engine, frame)
+            frame.fresh = written
         change = Change(Counter(new=len(frame.fresh), held=len(frame) - len(frame.fresh)))
+        change.pending.append(lambda: self._sizes.update({where: start + len(frame.fresh)}))
         unseen = frame.cells.take(route.unseen, 0).sum(axis=1).tolist()
         change.unseen = {name: int(n) for name, n in zip(route.watched, unseen, strict=True) if n}
         if frame.timed and len(frame.fresh):
@@ -155,16 +170,11 @@ class Live:
             typed.columns[HELD] = find_sorted(self.model.held_rows, typed.columns[ROW]) >= 0
         keyed = np.full(len(frame), identity.rows_have_keys(layout))
         fresh = identity.admit(self.tracks, HELD_ROWS, typed.columns[ROW], keyed)
-        change = self._run(route, frame, fresh, self._rows)
+        change = self._run(route, frame, fresh)
         ids = identity.label_ids(layout, typed)
         identity.enter(self.tracks, ROWS_BY_ID, ids, frame.places, frame.fresh)
-
-        def count_in() -> None:
-            self._rows += len(frame.fresh)
-            if self.ledger:
-                self.ledger.add(frame, route.for_labels)
-
-        change.pending.append(count_in)
+        if self.ledger:
+            self.ledger.add(frame, route.for_labels)
         return frame, change
 
     def take_events(self, cells: Cells, *, live: bool) -> Change:
@@ -173,7 +183,7 @@ class Live:
         frame, log = self._read("log", cells, live), self.log
         keyed = identity.identify_events(self.layout, frame.typed)
         fresh = identity.admit(self.tracks, HELD_EVENTS, frame.array(ROW), keyed)
-        change = self._run(self.logging, frame, fresh, len(log or ()))
+        change = self._run(self.logging, frame, fresh)
         if log is not None and len(frame.fresh):
             events = pl.DataFrame([frame.typed.series(name) for name in log.columns])
             events = events[frame.fresh] if len(frame) > 1 else events
@@ -202,7 +212,7 @@ class Live:
         places, last = np.unique(places[~np.isnan(labels)][::-1], return_index=True)
         labels = labels[~np.isnan(labels)][::-1][last].astype(np.float64)
         ledger.release(self.engine, places, labels)
-        return Change(Counter(applied=cells.size), pending=[lambda: ledger.note(places, labels)])
+        return Change(Counter(applied=cells.size))
 
     def _label_ids(self, cells: Cells) -> np.ndarray:
         layout, own = self.layout, self.layout.inputs["rows"]
@@ -220,18 +230,18 @@ class Live:
     def saved(self) -> Arrays:
         """A copy, which later requests leave as it is."""
         sent = {name: side.sent for name, side in self.sides.tables.items()}
-        facts = {"rows": self._rows, "latest": self.watch.latest, "sent": sent}
+        facts = {"sizes": self._sizes, "latest": self.watch.latest, "sent": sent}
         saved = self.tracks.saved() | {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
-        saved |= {"ledger": self.ledger.saved()} if self.ledger else {}
+        saved |= {f"lines of {name}": lines.saved() for name, lines in self._lines.items()}
         return saved | ({} if self.log is None else {"log": self.log.saved()})
 
     def _restore(self, saved: Arrays) -> None:
         facts: dict[str, Any] = json.loads(saved["facts"].tobytes())
-        self._rows, self.watch.latest = facts["rows"], facts["latest"]
+        self._sizes, self.watch.latest = facts["sizes"], facts["latest"]
         for name, sent in facts["sent"].items():
             self.sides.update(name, [row for rows in sent.values() for row in rows])
         self.tracks.restore(saved)
-        if self.ledger:
-            self.ledger.restore(saved["ledger"])
+        for name, lines in self._lines.items():
+            lines.restore(saved[f"lines of {name}"])
         if self.log is not None:
             self.log.restore(saved["log"])

@@ -14,7 +14,15 @@ import numpy as np
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.specs import KINDS, Node, Spec, make
 from eventsift.serve import steps
-from eventsift.serve.catalogue import Catalogue, Key, Track, is_aggregate, live_inputs, plainly
+from eventsift.serve.catalogue import (
+    Catalogue,
+    Key,
+    Track,
+    is_aggregate,
+    is_arithmetic,
+    live_inputs,
+    plainly,
+)
 from eventsift.serve.engine import LiveEngine
 from eventsift.serve.frames import Asked
 from eventsift.serve.steps import Item, Step
@@ -38,6 +46,7 @@ class Plan:
         self._groups: dict[tuple[int, Callable[..., Step], Hashable], list[Item]] = {}
         self._steps: list[tuple[int, Step]] = []
         self._named: dict[Hashable, tuple[int, int]] = {}
+        self._given: list[int] = []
         self._size = 0
 
     def _add(
@@ -50,13 +59,17 @@ class Plan:
         after: int = 0,
     ) -> Slot:
         level = max([after, *(slot.level for slot in inputs)]) + 1
-        slot = self.given(name, level)
+        slot = self._new_slot(name, level)
         item = Item(subject, slot.index, [one.index for one in inputs])
         self._groups.setdefault((level, step, alike), []).append(item)
         return slot
 
-    def given(self, name: Hashable, level: int = 0) -> Slot:
+    def given(self, name: Hashable) -> Slot:
         """A slot that the caller fills."""
+        self._given.append(self._size)
+        return self._new_slot(name, 0)
+
+    def _new_slot(self, name: Hashable, level: int) -> Slot:
         self._slots[name] = Slot(self._size, level)
         self._size += 1
         return self._slots[name]
@@ -128,7 +141,7 @@ class Plan:
         if entry.form == "derive" and takes == {"text"}:
             inputs = list(map(self._text, node.of))
             return self._add(name, steps.parse, (node.kind, node.arg), node, inputs, after=-1)
-        if entry.form == "derive" and takes <= {"number", "time", "key"}:
+        if is_arithmetic(node):
             inputs = [
                 (self.digest if taken == "key" else self.number)(n) for n, taken in node.taken
             ]
@@ -179,11 +192,11 @@ class Plan:
         return self
 
     def run(self, engine: LiveEngine, frame: Asked, given: np.ndarray | None = None) -> None:
-        """`given` fills the slots that were given, which must be the first."""
+        """`given` fills the slots that were given, in their order."""
         frame.cells = np.empty((self._size, len(frame)))
         frame.bits, frame.slots = frame.cells.view(np.uint64), self._named
         if given is not None:
-            frame.bits[: len(given)] = given
+            frame.bits[self._given] = given
         with np.errstate(all="ignore"):
             for frame.level, step in self._steps:
                 step(engine, frame)

@@ -36,7 +36,13 @@ def serve(
         ) from error
     with Scorer(model, state, **options) as scorer, _listen(host, port) as listener:
         app = create_app(scorer, limits)
-        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=10, ws="none")
+        config = uvicorn.Config(
+            app,
+            log_level="warning",
+            timeout_keep_alive=120,
+            timeout_graceful_shutdown=10,
+            ws="none",
+        )
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         gc.freeze()  # A full collection would walk the libraries' objects in mid-request.
         say(f"Serving on {address}, with its API at {address}/docs")

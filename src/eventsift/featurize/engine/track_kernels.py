@@ -98,6 +98,35 @@ def _before(arena: np.ndarray, start: int, width: int, size: int, time: int) -> 
     return low
 
 
+@compiled
+def following(
+    table: np.ndarray,
+    arena: np.ndarray,
+    track: int,
+    width: int,
+    digests: np.ndarray,
+    times: np.ndarray,
+    reach: int,
+    most: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Per key and time: where the key starts, and the span of its events from that time on.
+
+    `reach` is how much later they may be: 0 for any time, and -1 for just the next moment.
+    """
+    starts, sizes = find(table, track, digests)
+    firsts, counts = np.empty_like(starts), np.empty_like(starts)
+    for at in range(len(digests)):
+        start, size, last = starts[at], sizes[at], _FOREVER - 1
+        first = _before(arena, start, width, size, times[at])
+        if reach > 0:
+            last = min(times[at], last - reach) + reach
+        elif reach < 0 and first < size:
+            last = arena[start + first * width]
+        firsts[at] = first
+        counts[at] = min(_before(arena, start, width, size, last + 1) - first, most)
+    return starts, firsts, counts
+
+
 @inlined
 def _less(a: int, b: int, is_key: int) -> Any:
     """The order of `order_ties`, on the values' bits."""

@@ -4,7 +4,7 @@ A sweep lines events up once and answers all queries in a pass. A track is that 
 to grow. Nothing leaves it, so a query may come from any time, and no timestamp can empty it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -30,7 +30,7 @@ class Tracks:
         self._tallies = np.zeros(FREE + 64, np.int64)
         self._tallies[USED] = 1  # A start of 0 means none.
         self._caches = loops.new_caches()
-        self._written: list[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool]] = []
+        self._undoing: list[Callable[[], object]] = []
 
     def fill(self, track: int, keys: Codes, timeline: Timeline, values: list[np.ndarray]) -> None:
         """Start a track from a whole history, lined up as a sweep would."""
@@ -73,7 +73,10 @@ class Tracks:
     ) -> None:
         """Call it within `tentatively`. The arguments are those of `track_kernels.write`."""
         self._write(jobs, cells, times, rows, adding)
-        self._written.append((jobs, cells, times, rows, not adding))
+        self.if_taken_back(lambda: self._write(jobs, cells, times, rows, not adding))
+
+    def if_taken_back(self, undo: Callable[[], object]) -> None:
+        self._undoing.append(undo)
 
     def _write(
         self, jobs: np.ndarray, cells: np.ndarray, times: np.ndarray, rows: np.ndarray, adding: bool
@@ -91,10 +94,10 @@ class Tracks:
         try:
             yield
             if keep:
-                self._written.clear()
+                self._undoing.clear()
         finally:
-            while self._written:
-                self._write(*self._written.pop())
+            while self._undoing:
+                self._undoing.pop()()
 
     def read(
         self, what: int, jobs: np.ndarray, cells: np.ndarray, times: np.ndarray, order: np.ndarray
@@ -112,6 +115,18 @@ class Tracks:
         starts, sizes = loops.find(self._table, track, digests)
         steps = spans(np.zeros_like(starts), sizes) * self._shapes[track, WIDTH]
         return self._arena[np.repeat(starts, sizes) + steps]
+
+    def following(
+        self, track: int, word: int, digests: np.ndarray, times: np.ndarray, reach: int, most: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A value of the events that `track_kernels.following` finds, and their ordinals."""
+        width = self._shapes[track, WIDTH]
+        starts, firsts, counts = loops.following(
+            self._table, self._arena, track, width, digests, times, reach, most
+        )
+        ordinals = spans(firsts, counts)
+        values = self._arena[np.repeat(starts + word, counts) + ordinals * width]
+        return values.view(np.float64), ordinals
 
     def saved(self) -> dict[str, np.ndarray]:
         arena = self._arena[: self._tallies[USED]]

@@ -1,0 +1,189 @@
+"""Mends what a late event makes untrue.
+
+A feature such as the mean of the gaps stores a gap with each event, and a late event changes the
+gap of the one that follows it. So each event keeps a line with what its stored values were made
+from. The events that follow a late one are computed again, and those that changed are put right,
+which may in turn disturb others.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from eventsift.featurize.engine.evaluator import Engine
+from eventsift.featurize.specs import Node, Spec
+from eventsift.serve.catalogue import Measure, Track, column_of, plainly
+from eventsift.serve.engine import LiveEngine
+from eventsift.serve.frames import Asked
+from eventsift.serve.lines import Lines
+from eventsift.serve.plan import Plan, Slot
+from eventsift.serve.reading import Typed
+from eventsift.tables import TIME
+
+MOST_REVISED = 256  # Events per late event and key, so that its cost has a bound.
+_UNKNOWN = np.array(np.nan).view(np.uint64)
+
+
+class Slots(NamedTuple):
+    line: list[int]
+    keys: dict[Track, int]
+
+
+class _Disturbance(NamedTuple):
+    track: Track
+    keys: np.ndarray
+    times: np.ndarray
+
+
+class _Again(Plan):
+    """A plan that is given all that no late event can change, and the ordinals."""
+
+    def __init__(self, engine: LiveEngine, feed: str) -> None:
+        super().__init__(engine, feed, ())
+        self.inputs: list[tuple[Node, bool]] = []
+
+    def _input(self, node: Node, keyed: bool) -> Slot | None:
+        node = plainly(node)
+        if self._catalogue.moves(node, self._where) and not _is_ordinal(node):
+            return None
+        name = "digest" if keyed else "number", node
+        if name not in self._slots:
+            self.inputs.append((node, keyed))
+            self.given(name)
+        return self._slots[name]
+
+    def number(self, node: Node) -> Slot:
+        return self._input(node, False) or super().number(node)
+
+    def digest(self, node: Node) -> Slot:
+        return self._input(node, True) or super().digest(node)
+
+
+def _is_ordinal(node: Node) -> bool:
+    return isinstance(node, Spec) and node.kind == "ordinal"
+
+
+def _written(plan: Plan, track: Track) -> list[int]:
+    values = [(plan.digest if keyed else plan.number)(node) for node, keyed in track.values]
+    return [slot.index for slot in (plan.key(track.key), *values)]
+
+
+class _Book:
+    """The lines of one feed: an event's inputs, what it wrote to each track, then its time."""
+
+    def __init__(self, engine: LiveEngine, feed: str) -> None:
+        self.feed, catalogue = feed, engine.catalogue
+        own = (track for track in catalogue.tracks.values() if track.feed == feed)
+        self._tracks = [t for t in own if any(catalogue.moves(node, feed) for node in t.nodes)]
+        self._plan = _Again(engine, feed)
+        self._outputs = [slot for track in self._tracks for slot in _written(self._plan, track)]
+        self._inputs = self._plan.inputs
+        self._plan.finish()
+        self.lines = Lines(engine.tracks, len(self._inputs) + len(self._outputs) + 1)
+        self._readers: dict[Track, list[tuple[Spec, Measure]]] = {}
+        for (asker, spec), index in catalogue.stored.items():
+            if asker == feed:
+                self._readers.setdefault(catalogue.measures[spec].track, []).append((spec, index))
+        self._again: list[np.ndarray] = []
+
+    def slots(self, plan: Plan) -> list[int]:
+        inputs = [(plan.digest if keyed else plan.number)(n).index for n, keyed in self._inputs]
+        return inputs + [slot for track in self._tracks for slot in _written(plan, track)]
+
+    def fill(self, engine: Engine) -> None:
+        source = engine.rows if self.feed == "rows" else engine.events
+        assert source is not None
+        columns = [column_of(engine, source, *one) for one in self._inputs]
+        for track in self._tracks:
+            columns.append(engine.key(track.key, source))
+            columns += [column_of(engine, source, *value) for value in track.values]
+        self.lines.fill([*columns, source.array(TIME)])
+
+    def _number(self, spec: Spec, places: np.ndarray, ordinals: np.ndarray) -> None:
+        lines = self.lines[places]
+        lines[:, self._inputs.index((spec, False))] = ordinals
+        self.lines.change(places, lines)
+
+    def _following(self, engine: LiveEngine, disturbances: list[_Disturbance]) -> np.ndarray:
+        found = [np.arange(0), *self._again]
+        self._again.clear()
+        for track, keys, times in disturbances:
+            for spec, index in self._readers.get(track, ()):
+                reach = 0 if spec.kind == "decayed" else spec.over or 0
+                if spec.kind == "gap" and index.track is track:
+                    reach = -1
+                since = times if _is_ordinal(spec) else times + 1
+                places, ordinals = engine.tracks.following(
+                    index.track.number, index.word, keys, since, reach, MOST_REVISED
+                )
+                found.append(places.astype(np.int64))
+                if _is_ordinal(spec):
+                    self._number(spec, found[-1], ordinals.astype(np.float64).view(np.uint64))
+        return np.unique(np.concatenate(found))
+
+    def revise(self, engine: LiveEngine, disturbances: list[_Disturbance]) -> list[_Disturbance]:
+        """Compute again the events that these may have changed. Returns what that disturbs."""
+        places, caused = self._following(engine, disturbances), []
+        if not len(places):
+            return []
+        old, new, start = self.lines[places], self.lines[places], len(self._inputs)
+        times = old[:, -1].copy().view(np.int64)
+        frame = Asked(Typed(len(places), {TIME: times}), self.feed)
+        self._plan.run(engine, frame, old[:, :start].T)
+        new[:, start:-1] = frame.bits[self._outputs].T
+        self.lines.change(places, new)
+        for track in self._tracks:
+            own = slice(start, start := start + 1 + len(track.values))
+            changed = (old[:, own] != new[:, own]).any(axis=1).nonzero()[0]
+            if not len(changed):
+                continue
+            job = np.array([[track.number, *range(len(track.values) + 2)]])
+            for lines, adding in ((old, False), (new, True)):
+                cells = np.ascontiguousarray(np.vstack([lines[:, 0], lines[:, own].T]))
+                engine.tracks.write(job, cells.view(np.float64), times, changed, adding=adding)
+                caused.append(_Disturbance(track, lines[changed, own.start], times[changed]))
+            for spec, _ in self._readers.get(track, ()):
+                if _is_ordinal(spec):  # An event whose key is now empty will get no other.
+                    self._number(spec, places[changed], _UNKNOWN)
+                    self._again.append(places[changed])
+        return caused
+
+
+class Reviser:
+    def __init__(self, engine: LiveEngine) -> None:
+        catalogue = engine.catalogue
+        self._books = {
+            feed: _Book(engine, feed) for feed in sorted({f for f, _ in catalogue.stored})
+        }
+        self._read = list(dict.fromkeys(catalogue.measures[s].track for _, s in catalogue.stored))
+        self.lines: dict[str, Lines] = {feed: book.lines for feed, book in self._books.items()}
+
+    def slots(self, plan: Plan, feed: str) -> Slots:
+        """Have a plan compute what `add` takes."""
+        keys = {track: plan.key(track.key).index for track in self._read if track.feed == feed}
+        own = (book.slots(plan) for book in self._books.values() if book.feed == feed)
+        return Slots(next(own, []), keys)
+
+    def fill(self, engine: Engine) -> None:
+        for book in self._books.values():
+            book.fill(engine)
+
+    def add(self, engine: LiveEngine, frame: Asked, slots: Slots, latest: dict[str, int]) -> bool:
+        """Take in a frame that was just written. Returns whether any stored value changed."""
+        if not (len(frame.fresh) and (slots.line or slots.keys)):
+            return False
+        times = frame.array(TIME)
+        if slots.line:
+            line = np.vstack([frame.bits[slots.line], times.view(np.uint64)])
+            self.lines[frame.where].add(line.T[frame.fresh])
+        newest = max(latest.get(feed, 0) for feed in self._books)
+        late = frame.fresh[times[frame.fresh] < newest]
+        pending = [
+            _Disturbance(track, frame.bits[slot, late], times[late])
+            for track, slot in (slots.keys.items() if len(late) else ())
+        ]
+        revised = False
+        while pending:
+            pending = [new for book in self._books.values() for new in book.revise(engine, pending)]
+            revised |= bool(pending)
+        return revised
