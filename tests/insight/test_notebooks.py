@@ -42,9 +42,9 @@ def test_a_training_row_does_not_read_its_own_label(timed):
 
 def test_it_cross_validates_in_a_pipeline():
     rows, log = accounts()
-    unnamed = pl.col("account").hash().cast(pl.String)  # The names give the bots away.
-    rows, log = rows.drop_nulls().with_columns(unnamed), log.with_columns(unnamed)
-    finder = FeatureFinder(entity="account", events=log.drop("ts"), threads=1)
+    unnamed = pl.col("account").rank("dense").mul(77).mod(307).cast(pl.String)  # Names would tell.
+    rows, log = rows.with_columns(unnamed).drop_nulls(), log.with_columns(unnamed)
+    finder = FeatureFinder(entity="account", events=log.select("account", "ip"), threads=1)
     pipeline = make_pipeline(finder, RandomForestClassifier(20, random_state=0))
     X, y = rows.drop("bot").to_pandas(), rows["bot"].to_numpy()
     assert cross_val_score(pipeline, X, y, cv=2, scoring="roc_auc", error_score="raise").min() > 0.8

@@ -24,7 +24,7 @@ SAYS = {
     "ranking": ["The ladder of baselines", "MAP@12 by group size"],
     "evaluation": ["ROC curve", "cannot be told apart"],
     "drift": ["The two tables differ", "The telling columns", "only one table has them: id"],
-    "entity": ["is flagged", "Timeline", "bot4", "3 known positives"],
+    "entity": ["is flagged", "Timeline", "bot4", "linked<b>3</b>"],
 }
 
 
