@@ -118,6 +118,7 @@ def explain(
     *,
     entity: str | None = None,
     reasons: int | None = None,
+    top: int | None = None,
     history: Source | None = None,
     events: Source | None = None,
     join: Any = (),
@@ -128,10 +129,10 @@ def explain(
     as_page = out is not None and is_page(out)
     if out is not None:
         (check_page if as_page else check_output)(out)
-    if reasons is None:
-        reasons = 8 if as_page else 3
-    elif reasons < 1:
-        raise InputError(f"--reasons is {reasons}. Give a whole number from 1.")
+    for option, number in (("--reasons", reasons), ("--top", top)):
+        if number is not None and number < 1:
+            raise InputError(f"{option} is {number}. Give a whole number from 1.")
+    reasons = reasons or (8 if as_page else 3)
     opened = _opened(model, threads)
     context: dict[str, Any] = {"history": history, "events": events, "join": join}
     explainer = Explainer(opened)
@@ -142,7 +143,7 @@ def explain(
         if as_page and out is not None:
             write_page(entity_page(opened, known, name, table, explainer.basis()), out)
     else:
-        table = explainer.table(prepare(opened, rows, **context, threads=threads), reasons)
+        table = explainer.table(prepare(opened, rows, **context, threads=threads), reasons, top)
     say(explainer.basis())
     if out is not None and not as_page:
         write_for_spreadsheets(table, out)

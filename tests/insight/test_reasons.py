@@ -36,6 +36,13 @@ def test_the_planted_cause_is_the_first_reason():
     assert (large["effect_1"] > 0).all()
 
 
+def test_top_gives_reasons_to_the_highest_scores_only():
+    whole, few = (eventsift.explain(fitted("rows"), NEW["rows"], top=top) for top in (None, 5))
+    highest = pl.col("score") >= whole["score"].sort()[-5]
+    assert_frame_equal(few.drop_nulls("reason_1"), whole.filter(highest))
+    assert few["score"].equals(whole["score"])
+
+
 def test_effects_add_up_to_the_log_odds():
     model = fitted("rows")
     batch = prepare(model, NEW["rows"])

@@ -12,6 +12,7 @@ def add_options(parser: ArgumentParser) -> None:
     option(parser, "--out FILE", ".csv, .tsv or .parquet; .html for one entity", required=True)
     option(parser, "--entity ID", "only this one; if the model has seen it, ROWS is not needed")
     option(parser, "--reasons N", "per row (default: 3, or 8 on a page)", type=int)
+    option(parser, "--top N", "reasons only for the N highest scores, to save time", type=int)
     add_threads(parser)
     add_context(parser)
 

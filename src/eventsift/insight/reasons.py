@@ -16,7 +16,7 @@ from eventsift.pipeline.model import Model
 from eventsift.pipeline.results import scores_table
 from eventsift.progress import steps
 
-_AT_ONCE = 5_000
+_AT_ONCE = 500
 
 
 class Explainer:
@@ -49,25 +49,31 @@ class Explainer:
             f"The reasons are SHAP values of {names}, and cover {self.coverage:.0%} of the blend."
         )
 
-    def table(self, batch: Batch, count: int) -> pl.DataFrame:
-        """What `predict` gives, then `count` reasons with their effects, then the coverage."""
-        found = batch.each(lambda frame: self._of_frame(batch, frame, count))
+    def table(self, batch: Batch, count: int, top: int | None = None) -> pl.DataFrame:
+        """What `predict` gives, then `count` reasons with their effects, then the coverage.
+
+        With `top`, only that many of the highest scores get reasons, which cost far more.
+        """
+        least = -np.inf
+        if top is not None and top < batch.rows.height:
+            least = np.sort(self.model.scores(batch))[-top]
+        found = batch.each(lambda frame: self._of_frame(batch, frame, count, least))
         scores, threshold = found["score"].to_numpy(), self.ensemble.recipe.threshold
         table = scores_table(batch.keys, batch.rows, scores, threshold)
         found = found.drop("score").with_columns(coverage=round(self.coverage, 3))
         clashes = {name: f"{name}_key" for name in table.columns if name in found.columns}
         return table.rename(clashes).hstack(found)
 
-    def _of_frame(self, batch: Batch, frame: Frame, count: int) -> pl.DataFrame:
+    def _of_frame(self, batch: Batch, frame: Frame, count: int, least: float) -> pl.DataFrame:
         rows = self.ensemble.dataset(batch.engine, frame)
         ids = shown_values(batch.engine, self.ensemble.recipe.inputs.native, frame)
         values = [*(pl.Series(column, nan_to_null=True) for column in rows.numbers.T), *ids]
         scores = self.ensemble.scores(rows)
-        pieces = np.array_split(np.arange(len(rows)), len(rows) // _AT_ONCE + 1)
-        best = [
-            self._strongest(rows.take(p), scores[p], count) for p in steps(pieces, "Explaining")
-        ]
-        places, effects = (np.concatenate(part) for part in zip(*best, strict=True))
+        places = np.zeros((len(rows), min(count, len(values))), np.intp)
+        effects, asked = np.full(places.shape, np.nan), np.flatnonzero(scores >= least)
+        for start in steps(range(0, len(asked), _AT_ONCE), "Explaining"):
+            some = asked[start : start + _AT_ONCE]
+            places[some], effects[some] = self._strongest(rows.take(some), scores[some], count)
         columns = [pl.Series("score", scores)]
         for rank in range(places.shape[1]):
             effect = pl.Series(f"effect_{rank + 1}", effects[:, rank], nan_to_null=True).round(3)
