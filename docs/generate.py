@@ -1,0 +1,84 @@
+"""Write the pages that come from the code: python docs/generate.py"""
+
+import argparse
+import inspect
+from pathlib import Path
+
+import eventsift
+from eventsift.cli.main import COMMANDS
+from eventsift.featurize.spec_files import public_kinds
+from eventsift.featurize.specs import KINDS, Spec
+
+NOTE = "<!-- Written by docs/generate.py. -->"
+FORMS = {
+    "derive": "Within a row",
+    "aggregate": "Aggregates",
+    "composite": "Built from aggregates",
+    "lookup": "Learned at fit",
+}
+HOUR = 3600 * 10**9
+
+
+def catalogue() -> str:
+    lines = ["# Feature catalogue", "", NOTE, ""]
+    lines += [
+        "Every kind of [spec](features.md). `A` and `B` stand for its inputs, `K` for its key."
+    ]
+    for form, title in FORMS.items():
+        lines += ["", f"## {title}", "", "| Kind | `of` | Needs | Reads as |", "|---|---|---|---|"]
+        for name in sorted(name for name in public_kinds() if KINDS[name].form == form):
+            kind = KINDS[name]
+            keyed = form in ("aggregate", "composite") or "by" in kind.needs
+            example = Spec(
+                name,
+                ("A", "B")[: 2 if kind.many else len(kind.takes)],
+                by=("K",) if keyed else (),
+                over=HOUR if "over" in kind.needs else None,
+                arg=(0.5 if name == "quantile" else 2) if "arg" in kind.needs else None,
+            )
+            needs = [*(f"`{field}`" for field in kind.needs), *["labels"] * kind.reads_labels]
+            cells = f"`{name}`", ", ".join(kind.takes), ", ".join(needs), example.describe()
+            lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines) + "\n"
+
+
+def reference() -> str:
+    lines = ["# Command and Python reference", "", NOTE, ""]
+    lines += ["Progress and warnings go to stderr. Bad input exits with status 2."]
+    for module in COMMANDS:
+        parser = argparse.ArgumentParser(add_help=False)
+        module.add_options(parser)
+        places = [action for action in parser._actions if not action.option_strings]
+        names = [f"[{a.metavar}]" if a.nargs == "?" else str(a.metavar) for a in places]
+        usage = " ".join(["eventsift", module.__name__.rpartition(".")[2], *names])
+        lines += [
+            "",
+            f"## {usage}",
+            "",
+            str(module.__doc__),
+            "",
+            "| Option | Meaning |",
+            "|---|---|",
+        ]
+        for action in parser._actions:
+            if action.option_strings:
+                written = f"{', '.join(action.option_strings)} {action.metavar or ''}".strip()
+                lines.append(f"| `{written}` | {(action.help or '').replace('%%', '%')} |")
+    lines += ["", "## Python", "", "Options are keyword arguments, with underscores for dashes."]
+    lines += ["", "| Name | Meaning |", "|---|---|"]
+    members = {f"eventsift.{name}": getattr(eventsift, name) for name in eventsift.__all__}
+    for name in ("predict", "features", "save", "leaderboard", "importances", "out_of_fold"):
+        members[f"Model.{name}"] = getattr(eventsift.Model, name)
+    for name, member in members.items():
+        lines.append(f"| `{name}` | {(inspect.getdoc(member) or '').splitlines()[0]} |")
+    lines.append(
+        "| `Model.summary` | What `fit --json` prints: `metric`, `estimate`, `interval` and more. |"
+    )
+    return "\n".join(lines) + "\n"
+
+
+PAGES = {"catalogue.md": catalogue, "reference.md": reference}
+
+if __name__ == "__main__":
+    for page, write in PAGES.items():
+        Path(__file__).with_name(page).write_text(write(), encoding="utf-8")
