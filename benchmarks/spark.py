@@ -1,11 +1,12 @@
 """Measure eventsift on Spark, on simulated logs.
 
     python benchmarks/spark.py windows [--rows 1000000]
-    python benchmarks/spark.py large [--rows 12000000]
+    python benchmarks/spark.py large [--rows 6000000]
 
 `windows` times 24 window features beside Spark's own window functions, Parquet to Parquet, and
 compares every value. It exits 1 below --ratio or on any difference.
-`large` fits and scores on a log several times the memory of the executors. It needs Linux.
+`large` fits and scores on a log several times the memory of the executors.
+CPU time and memory are read from /proc, and are 0 without it.
 """
 
 import argparse
@@ -34,25 +35,62 @@ VALUES = {"bidder": 6_614, "auction": 15_051, "device": 7_351, "country": 199, "
 USERS, LABELLED, FILE_ROWS = 300_000, 30_000, 500_000
 
 
+def processes(process: str = "self", on_executor: bool = False) -> Iterator[tuple[Path, bool]]:
+    """This run's processes, each with whether it is an executor or one of its Python workers."""
+    folder = Path("/proc", process)
+    with suppress(OSError):
+        on_executor = on_executor or b"ExecutorBackend" in (folder / "cmdline").read_bytes()
+        yield folder, on_executor
+        for children in folder.glob("task/*/children"):
+            for child in children.read_text().split():
+                yield from processes(child, on_executor)
+
+
+class Watcher(threading.Thread):
+    """What the executors use. Unlike the clock, their CPU time holds on a busy machine."""
+
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.peak_memory, self._ticks = 0, dict[Path, int]()
+        self.start()
+
+    def run(self) -> None:
+        while True:
+            self.cpu_seconds()
+            time.sleep(2)
+
+    def cpu_seconds(self) -> float:
+        held = 0
+        for folder in (folder for folder, on_executor in processes() if on_executor):
+            with suppress(OSError, IndexError):
+                fields = (folder / "stat").read_text().rpartition(")")[2].split()
+                self._ticks[folder] = int(fields[11]) + int(fields[12])
+                # Mapped files are left out: the system takes them back at need.
+                held += 1024 * int((folder / "status").read_text().split("RssAnon:")[1].split()[0])
+        self.peak_memory = max(self.peak_memory, held)
+        return sum(list(self._ticks.values())) / os.sysconf("SC_CLK_TCK")
+
+
 class Cost:
-    seconds = shuffled = 0.0
+    seconds = cpu = shuffled = 0.0
 
     def per(self, rows: int) -> str:
-        return f"{self.seconds:.1f} s, {self.shuffled / rows:.0f} shuffle bytes a row"
+        times = f"{self.seconds:.1f} s, {self.cpu:.0f} s of executor CPU"
+        return f"{times}, {self.shuffled / rows:.0f} shuffle bytes a row"
 
 
 @contextmanager
-def measured(spark: SparkSession) -> Iterator[Cost]:
+def measured(spark: SparkSession, watcher: Watcher) -> Iterator[Cost]:
     def shuffled() -> int:
         context = spark.sparkContext._jsc.sc()
         context.listenerBus().waitUntilEmpty()
         executors = context.statusStore().executorList(False)
         return sum(executors.apply(i).totalShuffleWrite() for i in range(executors.size()))
 
-    cost, before, started = Cost(), shuffled(), time.perf_counter()
+    cost, before, cpu, started = Cost(), shuffled(), watcher.cpu_seconds(), time.perf_counter()
     yield cost
     cost.seconds = time.perf_counter() - started
-    cost.shuffled = shuffled() - before
+    cost.cpu, cost.shuffled = watcher.cpu_seconds() - cpu, shuffled() - before
 
 
 def skewed(rng: np.random.Generator, values: int, rows: int) -> np.ndarray:
@@ -100,10 +138,10 @@ def windows(args: argparse.Namespace, folder: Path) -> int:
     spark = start(args.master or "local-cluster[2,1,2048]", {"spark.sql.session.timeZone": "UTC"})
     write_bids(folder / "few", 2_000)
     write_bids(folder / "bids", args.rows or 1_000_000)
-    costs = []
+    costs, watcher = [], Watcher()
     for run in (with_eventsift, with_window_functions):
         run(spark, folder / "few", folder / f"warm_{run.__name__}.parquet")
-        with measured(spark) as cost:
+        with measured(spark, watcher) as cost:
             run(spark, folder / "bids", folder / f"{run.__name__}.parquet")
         costs.append(cost)
         print(f"{run.__name__}: {cost.per(args.rows or 1_000_000)}", flush=True)
@@ -128,8 +166,8 @@ def write_views(folder: Path, rows: int) -> tuple[int, np.ndarray]:
     def texts(start: str, size: int, length: int) -> pl.Series:
         return pl.Series([start + rng.bytes(length // 2).hex() for _ in range(size)])
 
-    pages, referrers = texts("https://news.test/", 50_000, 160), texts("https://", 5_000, 160)
-    agents, size = texts("Mozilla/5.0 ", 300, 120), 0
+    pages, referrers = texts("https://news.test/", 50_000, 400), texts("https://", 5_000, 400)
+    agents, size = texts("Mozilla/5.0 ", 300, 150), 0
     for number, first in enumerate(range(0, rows, FILE_ROWS)):
         count = min(FILE_ROWS, rows - first)
         users = np.where(rng.random(count) < 0.1, 0, rng.integers(USERS, size=count))
@@ -147,37 +185,13 @@ def write_views(folder: Path, rows: int) -> tuple[int, np.ndarray]:
                 "platform": pl.Series(["desktop", "mobile"]).gather(rng.integers(2, size=count)),
             }
         )
-        views.write_parquet(folder / "views" / f"{number:05}.parquet", row_group_size=100_000)
+        views.write_parquet(folder / "views" / f"{number:05}.parquet", row_group_size=50_000)
         size += views.estimated_size()
     return size, is_bot
 
 
-class ExecutorMemory(threading.Thread):
-    """The most that this run's executors and their Python workers held at once."""
-
-    def __init__(self) -> None:
-        super().__init__(daemon=True)
-        self.peak = 0
-        self.start()
-
-    def run(self) -> None:
-        while True:
-            self.peak = max(self.peak, self._held(os.getpid(), False))
-            time.sleep(1)
-
-    def _held(self, process: int, counts: bool) -> int:
-        held, folder = 0, Path(f"/proc/{process}")
-        with suppress(OSError, IndexError):
-            counts = counts or b"ExecutorBackend" in (folder / "cmdline").read_bytes()
-            if counts:  # Mapped files are left out: the system takes them back at need.
-                held = 1024 * int((folder / "status").read_text().split("RssAnon:")[1].split()[0])
-            for children in folder.glob("task/*/children"):
-                held += sum(self._held(int(one), counts) for one in children.read_text().split())
-        return held
-
-
 def large(args: argparse.Namespace, folder: Path) -> int:
-    rows = args.rows or 12_000_000
+    rows = args.rows or 6_000_000
     size, is_bot = write_views(folder, rows)
     users = pl.DataFrame({"user": [f"u{user}" for user in range(USERS)], "bot": is_bot})
     users[:LABELLED].write_parquet(folder / "train.parquet")
@@ -185,26 +199,27 @@ def large(args: argparse.Namespace, folder: Path) -> int:
     settings = {
         "spark.executor.memory": "512m",
         "spark.driver.memory": "2g",
-        "spark.eventsift.pieceRows": "100000",
-        "spark.eventsift.sampleRows": "300000",
+        "spark.eventsift.pieceRows": "50000",
+        "spark.eventsift.sampleRows": "150000",
     }
-    spark, memory = start(args.master or "local-cluster[2,1,512]", settings), ExecutorMemory()
+    spark, watcher = start(args.master or "local-cluster[2,1,512]", settings), Watcher()
     print(f"The log: {rows:,} views, {size / 1e9:.1f} GB in memory", flush=True)
 
     views, model, out = folder / "views", folder / "model", folder / "scores.csv"
     options = {"label": "bot", "entity": "user", "time": "time", "models": "lightgbm"}
-    with measured(spark) as cost:
+    with measured(spark, watcher) as cost:
         fitted = eventsift.fit(
             folder / "train.parquet", events=views, out=model, spark=spark, **options
         )
     summary = fitted.summary
     print(f"fit: {cost.per(rows)}; {len(summary['features'])} features; {summary['seconds']}")
-    with measured(spark) as cost:
+    print(*(feature["spec"] for feature in summary["features"]), sep="\n", flush=True)
+    with measured(spark, watcher) as cost:
         eventsift.predict(model, folder / "test.parquet", events=views, out=out, spark=spark)
-    print(f"predict: {cost.per(rows)}")
+    print(f"predict: {cost.per(rows)}", flush=True)
     auc = roc_auc_score(is_bot[LABELLED:], pl.read_csv(out)["score"])
     print(f"AUC {auc:.4f} on {USERS - LABELLED:,} users; forecast {summary['estimate']:.4f}")
-    print(f"The executors held at most {memory.peak / 1e9:.2f} GB, Python included")
+    print(f"The executors held at most {watcher.peak_memory / 1e9:.2f} GB, Python included")
     return 0
 
 

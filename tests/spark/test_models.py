@@ -110,6 +110,7 @@ def test_entities_fitted_on_the_cluster_name_what_is_left_out(spark, tmp_path, m
     events = len(pl.read_parquet("requests.parquet"))
     spark.conf.set("spark.eventsift.pieceRows", 5000)
     spark.conf.set("spark.eventsift.sampleRows", events - 1)
+    options["join"] = [f"{(tmp_path / 'profiles.parquet').as_uri()}:user_id"]
     model = eventsift.fit("train.parquet", features=PROFILE[:2], spark=spark, **options)
     assert any(name.startswith("linked_mean") for name in model.summary["left_out"])
     with pytest.raises(InputError, match="with --events"):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import groupby
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -100,6 +101,7 @@ def bucket_of(digests: np.ndarray, buckets: int) -> np.ndarray:
 @dataclass(eq=False)
 class Cluster:
     spark: SparkSession
+    scratch: TemporaryDirectory[str] = field(default_factory=TemporaryDirectory)  # On the driver.
     _kept: list[Any] = field(default_factory=list)
 
     @property
@@ -156,6 +158,7 @@ class Cluster:
         return DataFrame(kept, self.spark)
 
     def release(self) -> None:
+        self.scratch.cleanup()
         while self._kept:
             self._kept.pop().unpersist(False)
 

@@ -15,7 +15,7 @@ from eventsift.pipeline.fitting import fit_model
 from eventsift.pipeline.folder import load_model
 from eventsift.pipeline.history import History
 from eventsift.pipeline.model import Model
-from eventsift.pipeline.options import FitOptions, listed
+from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.state import Outside, State
 from eventsift.progress import Stopwatch, say, warn
 from eventsift.report.pages import add_report
@@ -35,15 +35,20 @@ from eventsift.spark.values import Worker, column_for
 from eventsift.tables import LABEL, TIME, WEIGHT, Source
 
 _SAMPLE, _ALL = "sample", "all"
+_WINDOW_PIECES = 40  # A task holds the events in a key's window, a few numbers each.
 
 
 def fit(rows: Source, *, out: Any = None, spark: Any = None, **given: Any) -> Model:
-    given |= {name: local_joins(listed(given.get(name))) for name in ("join", "test_join")}
     options = FitOptions.of(_with_inherited(given))
     if not options.label:
         raise InputError("Name the column to predict with --label.")
     with opened(spark, (rows, options.events, options.test)) as cluster:
         watch = Stopwatch()
+        sides: dict[str, Any] = {
+            "join": local_joins(cluster, options.join, keyed=True),
+            "test_join": local_joins(cluster, options.test_join, keyed=False),
+        }
+        options, given = replace(options, **sides), given | sides
         inputs = Inputs.open(cluster, rows, options)
         sample = sample_keys(cluster, inputs, options)
         watch.lap("sample")
@@ -94,7 +99,8 @@ def _search(
     model, study = fit_model(rows, given)
 
     recipe = model.ensemble.recipe
-    lost = learned.out_of_reach(recipe.inputs.features, sample.keys, study.engine.release)
+    most_in_window = _WINDOW_PIECES * inputs.rows.cluster.piece_rows
+    lost = learned.out_of_reach(recipe.inputs.features, study, sample, most_in_window)
     if lost:  # The learners are chosen and measured again, so that the estimate is of what is left.
         kept = replace(
             recipe.inputs, features=tuple(f for f in recipe.inputs.features if f not in lost)

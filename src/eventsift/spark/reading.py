@@ -2,12 +2,13 @@
 
 import os
 import re
+import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import polars as pl
@@ -20,6 +21,7 @@ from pyspark.sql import functions as F
 from eventsift.errors import InputError
 from eventsift.spark.blocks import SCHEMA, Cluster, Pieces, as_batches
 from eventsift.tables import RawTable, Source, read_table
+from eventsift.tables.formats import stem
 from eventsift.tables.raw import find_column
 
 _FORMATS = {".parquet": "parquet", ".pq": "parquet", ".orc": "orc", ".avro": "avro"}
@@ -166,16 +168,25 @@ def _read_path(cluster: Cluster, path: str, encoding: str) -> DataFrame:
         "enforceSchema": False,
         "encoding": encoding,
     }
-    frame = reader.load(path, sep=separator, **options)
+    frame = reader.options(sep=separator, **options).load(path)
     if frame.columns[0] == "_c0":  # An unnamed index, which no header would match.
-        return reader.load(path, sep=separator, **options | {"enforceSchema": True})
+        return reader.option("enforceSchema", True).load(path)
     return frame
 
 
-def local_joins(joins: Iterable[Any]) -> tuple[Any, ...]:
-    """Side tables belong to the model, so those given as DataFrames come to the driver."""
+def local_joins(cluster: Cluster, joins: Iterable[Any], *, keyed: bool) -> tuple[Any, ...]:
+    """Side tables belong to the model, so DataFrames and URLs are brought to the driver."""
 
-    def local(part: Any) -> Any:
-        return part.toArrow() if isinstance(part, DataFrame) else part
+    def local(join: Any) -> Any:
+        if isinstance(join, tuple):
+            return tuple(part.toArrow() if isinstance(part, DataFrame) else part for part in join)
+        url = re.search(r"[a-z][a-z0-9]*://.*" + "(?=:)" * keyed, str(join))
+        if url is None:
+            return join
+        side = Input.open(cluster, url[0], url[0], None)
+        # The copy keeps the file's stem, which names the join.
+        copy = Path(tempfile.mkdtemp(dir=cluster.scratch.name), f"{stem(Path(url[0]))}.parquet")
+        side.sample(side.size).frame.write_parquet(copy)
+        return join.replace(url[0], str(copy))
 
-    return tuple(tuple(map(local, join)) if isinstance(join, tuple) else join for join in joins)
+    return tuple(map(local, joins))

@@ -19,12 +19,13 @@ from eventsift.pipeline.history import identify_rows
 from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import Tables
 from eventsift.progress import log
-from eventsift.spark.blocks import Cluster
+from eventsift.spark.blocks import Cluster, Pieces
 from eventsift.spark.history import for_executors
 from eventsift.spark.plan import EVENTS, ROWS
 from eventsift.spark.reading import Input
 from eventsift.spark.writing import as_frame
 from eventsift.tables import RawTable, Sides, Source, learn_layout
+from eventsift.tables.raw import match_column
 
 TEST = "test"
 _LABELLED_SHARE = 0.8  # Of the sample, where both labelled keys and others abound.
@@ -79,13 +80,17 @@ class KeySample:
     tables: dict[str, RawTable]
     key: str | None = None  # None for single rows.
     keys: int = 0  # In all the data.
-    whole: bool = False
+    share: float = 1.0
+
+    @property
+    def whole(self) -> bool:
+        return self.share == 1
 
 
 def sample_keys(cluster: Cluster, inputs: Inputs, options: FitOptions) -> KeySample:
     most = cluster.sample_rows
     if inputs.size <= most:
-        return KeySample({tag: one.sample(most) for tag, one in inputs.given.items()}, whole=True)
+        return KeySample({tag: one.sample(most) for tag, one in inputs.given.items()})
     tables = inputs.typed_sample(options)
     key, seed = _key_of(tables), options.seed + 13  # Apart from the sample that is trained on.
     shared = cluster.share(for_executors(tables.layout, tables.sides))
@@ -113,7 +118,7 @@ def sample_keys(cluster: Cluster, inputs: Inputs, options: FitOptions) -> KeySam
         if pieces.rows or tag != TEST:
             table = pieces.collect().get(tag, pl.DataFrame())
             found[tag] = RawTable(table, f"a sample of {source.name}")
-    return KeySample(found, key, keys)
+    return KeySample(found, key, keys, share)
 
 
 def _key_of(tables: Tables) -> str | None:
@@ -155,7 +160,15 @@ def _choose(
             chance=uniform(sizes["key"].to_numpy(writable=True), seed),
         )
 
-    first, *rest = (one.pieces(tag, partial(tally, tag)) for tag, one in inputs.given.items())
+    def tallied(tag: str, source: Input) -> Pieces:
+        layout = sides.value.layout
+        wanted = {key, layout.label, layout.entity, layout.events_entity, layout.event_id}
+        wanted |= {layout.id, layout.group, layout.item, layout.rows_time, layout.events_time}
+        wanted |= {left for join in layout.joins for left in join.left.values()}
+        found = (match_column(name, source.columns) for name in sorted(filter(None, wanted)))
+        return source.narrowed(filter(None, found)).pieces(tag, partial(tally, tag))
+
+    first, *rest = (tallied(tag, source) for tag, source in inputs.given.items())
     by_key = as_frame(first.plus(*rest)).groupBy("key", "chance")
     totals = by_key.agg(F.max("labelled").alias("labelled"), F.sum("size").alias("size"))
     keys = first.cluster.keep(totals)

@@ -143,7 +143,7 @@ def _each(
 ) -> Pieces:
     """Replay the whole history, and make a result for each piece of the rows."""
     layout, state, outside = model.layout, model.state, model.state.outside
-    updates = local_joins(listed(join))
+    updates = local_joins(cluster, listed(join), keyed=False)
     sides = model.sides.refreshed(layout, updates) if updates else model.sides
     if events is not None and not layout.events_entity:
         raise InputError("The model was fitted without a log. Leave out --events.")

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -80,6 +81,8 @@ def start(master: str, settings: dict[str, str] | None = None) -> SparkSession:
 @contextmanager
 def opened(master: Any, inputs: Iterable[Any]) -> Iterator[Cluster]:
     """The cluster for one verb: the session of its DataFrames, the active one, or a new one."""
+    # Tables cross as Arrow, so this warning, which PySpark gives at every step, does not apply.
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     try:
         spark = _session(master, inputs)
         if spark not in _checked:

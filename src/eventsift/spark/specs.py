@@ -127,7 +127,7 @@ def _readable(spec: Spec, engine: Worker, sample: Frame) -> Node:
 
 
 def _of_joined(cluster: Cluster, rows: Source, spec: SpecSource, options: FitOptions) -> Pieces:
-    options = replace(options, join=local_joins(options.join))
+    options = replace(options, join=local_joins(cluster, options.join, keyed=True))
     inputs = Inputs.open(cluster, rows, options)
     tables = inputs.typed_sample(options)
     layout, blank = tables.layout, tables.history(positives_only=False)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import polars as pl
+from pyspark import StorageLevel
 from pyspark.ml.recommendation import ALS
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -11,13 +12,14 @@ from pyspark.sql import functions as F
 from eventsift.featurize.engine.digests import find_sorted
 from eventsift.featurize.engine.evaluator import Table
 from eventsift.featurize.engine.frames import Frame
-from eventsift.featurize.engine.labels import Release
 from eventsift.featurize.kinds.collaborative import FACTORS
-from eventsift.featurize.specs import Node, Spec, walk
+from eventsift.featurize.specs import KINDS, Node, Spec, make, walk
 from eventsift.progress import steps
+from eventsift.selection.study import Study
 from eventsift.spark.blocks import Arrived, Sent
 from eventsift.spark.plan import ROWS
 from eventsift.spark.running import World
+from eventsift.spark.sampling import KeySample
 from eventsift.spark.values import Worker
 from eventsift.spark.writing import as_frame
 from eventsift.tables import TIME
@@ -33,8 +35,17 @@ _OF_EVERYONE = {
 }
 
 
-def out_of_reach(features: Iterable[Node], users: int, release: Release) -> dict[Node, str]:
-    """The features whose tables a sample cannot stand in for, each with the reason."""
+def out_of_reach(
+    features: Iterable[Node], study: Study, sample: KeySample, most_in_window: int
+) -> dict[Node, str]:
+    """The features that cannot be had at full size, each with the reason."""
+    engine = study.engine
+
+    def crowded(window: Spec) -> bool:
+        key = window.on or window.by
+        events = make("count", by=key, over=window.over, source=window.source)
+        most = np.nanmax(engine.numbers(events, engine.source(window, engine.rows)), initial=0)
+        return most / (1 if sample.key in key else sample.share) > most_in_window
 
     def reason(node: Node) -> str | None:
         if isinstance(node, str):
@@ -42,10 +53,12 @@ def out_of_reach(features: Iterable[Node], users: int, release: Release) -> dict
         if node.expansion:
             return reason(node.expansion)
         if node.kind == "als_pair":  # It needs to know who viewed, and not what.
-            cells = users * max(len(release.edges), 1) * int(node.arg or FACTORS)
-            return (
-                f"factors for {users:,} users are too large" if cells > MOST_FACTOR_CELLS else None
-            )
+            cells = sample.keys * max(len(engine.release.edges), 1) * int(node.arg or FACTORS)
+            too_large = f"the factors of {sample.keys:,} users would not fit in memory"
+            return too_large if cells > MOST_FACTOR_CELLS else None
+        is_window = KINDS[node.kind].form == "aggregate" and node.over and node.kind != "decayed"
+        if is_window and crowded(node):
+            return f"one key's window would hold over {most_in_window:,} events"
         return _OF_EVERYONE.get(node.kind) or next(filter(None, map(reason, node.inputs)), None)
 
     return {node: why for node in features if (why := reason(node))}
@@ -121,7 +134,9 @@ class Views:
         }
         for snapshot in steps(range(self.snapshots), "ALS", self.snapshots):
             pairs = self.cells.filter(F.col("first") <= snapshot).groupBy("user", "item")
-            ratings = self.cluster.keep(pairs.agg(F.log1p(F.sum("views")).alias("rating")))
+            ratings = pairs.agg(F.log1p(F.sum("views")).alias("rating"))
+            # Its lineage on top of ALS's own would overflow Java's stack, so two copies stand in.
+            ratings = ratings.localCheckpoint(storageLevel=StorageLevel.DISK_ONLY_2)
             if not (cells := ratings.count()):
                 continue
             # Spark multiplies the penalty by each user's and each item's number of ratings.
