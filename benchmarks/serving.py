@@ -118,16 +118,23 @@ def batches(call, folder, requests, scratch, **context):
     show("batches against predict", f"{live / by_file:.2f}", "at least 0.5")
 
 
-def take_in(scorer, rows):
+def take_in(scorer, rows, *, events=False):
     """Give the state a long past without scoring it. Returns the bytes that the state grew by."""
 
     def size():
-        return sum(array.nbytes for array in scorer.live.saved().values())
+        log = scorer.live.log
+        arrays = [array for name, array in scorer.live.saved().items() if name != "log"]
+        events = 0 if log is None else log.take(np.arange(len(log))).estimated_size()
+        return events + sum(array.nbytes for array in arrays)
 
     before = size()
     for piece in rows.iter_slices(50_000):
         with scorer.live.tracks.tentatively():
-            scorer.live.take_rows(Cells.of(piece), live=False)[1].settle()
+            cells, live = Cells.of(piece), scorer.live
+            if events:
+                live.take_events(cells, live=False).settle()
+            else:
+                live.take_rows(cells, live=False)[1].settle()
     return size() - before
 
 
@@ -151,6 +158,7 @@ def of_rows(folder, scratch):
     with service(path, scratch / "state") as call:
         singles(call, model, requests[: SINGLES + WARMING], scratch)
         batches(call, path, requests[SINGLES + WARMING :], scratch)
+    Journal(scratch / "state").close()  # This moves the write-ahead log into the file.
     on_disk = (scratch / "state" / FILE).stat().st_size / len(requests)
 
     usual = clicks(0.2, 16)
@@ -166,7 +174,6 @@ def of_rows(folder, scratch):
     row, pairs = busy.row(-1, named=True), []
     for turn in range(1, 300):
         own = row | {"sid": f"busy {turn}", "timestamp": row["timestamp"] + 10 * turn}
-        # The same new ids in every turn would soon be old; others must be parsed anew.
         pairs.append(([own], [own | dict.fromkeys([*ids, "sid"], str(10**8 + turn))]))
     with service(path, scratch / "busy") as call:
         busy_against_new(call, pairs)
@@ -228,6 +235,16 @@ def of_entities(folder, scratch):
     show("/score of its entity: p50 / p95 / p99, ms", percentiles(score))
     show("an event against scoring its entity", f"{np.median(event / score):.2f}", "at most 1")
     show("both against predict --events", f"{np.median(event + score) / again:.2f}", "at most 1")
+
+    log = tables["bids"].with_columns(bid_id=pl.format("more {}", "bid_id")).sort("time")
+    log = log.with_columns(pl.col("time") + log["time"].max() - log["time"].min())
+    with Scorer(model, scratch / "more") as scorer:
+        in_memory = take_in(scorer, log[20_000:], events=True) / (log.height - 20_000)
+    with Scorer(model, scratch / "journal") as scorer:
+        for piece in log[:20_000].iter_slices(BATCH):
+            scorer.add_events(piece)
+    on_disk = (scratch / "journal" / FILE).stat().st_size / 20_000
+    show("MB per million events: in memory / in the journal", f"{in_memory:,.0f} / {on_disk:,.0f}")
 
 
 def main():

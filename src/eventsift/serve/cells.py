@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from eventsift.errors import InputError
-from eventsift.tables import RawTable, read_table
+from eventsift.tables import RawTable, as_text, read_table
 from eventsift.tables.headers import check_distinct
 from eventsift.tables.json_lines import DEEPEST_NESTING
 from eventsift.tables.raw import match_column
@@ -38,7 +38,8 @@ class Cells:
             rows = [rows]
         if not isinstance(rows, list | tuple):
             table = read_table(rows, name=NAME).frame
-            texts = {column.name: column.cast(pl.String).to_list() for column in table}
+            spelled = (as_text(c) if c.dtype.is_float() else c.cast(pl.String) for c in table)
+            texts = {column.name: column.to_list() for column in spelled}
             return cls(table.height, texts, table.to_dict(as_series=False))
         given, lacking = _by_column(rows)
         if any(kind is dict for values in given.values() for kind in {*map(type, values)}):

@@ -57,6 +57,7 @@ def _recorded(state: Path) -> dict[str, pl.DataFrame]:
 
     def gather(kind: str) -> None:
         cells = Cells.stacked(waiting.pop(kind))
+        cells.columns.pop("", None)  # The row numbers of a saved table.
         parts[kind].append(cells.raw(*cells.columns).frame)
 
     for entry in read_journal(state):

@@ -115,7 +115,10 @@ class Journal:
         return {k: json.loads(v) for k, v in self._database.execute("SELECT * FROM facts")}
 
     def note(self, name: str, value: Any) -> None:
-        self._commit("REPLACE INTO facts VALUES (?, ?)", name, json.dumps(value))
+        try:
+            self._commit("REPLACE INTO facts VALUES (?, ?)", name, json.dumps(value))
+        except StoreError as error:
+            raise InputError(f"Cannot write the state: {error.__cause__}.") from error
 
     def append(self, kind: str, size: int, text: str, key: str | None, answer: Any) -> None:
         """Returns once the request is on the disk itself."""

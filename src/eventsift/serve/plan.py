@@ -13,7 +13,7 @@ import numpy as np
 
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.specs import KINDS, Node, Spec, make
-from eventsift.serve import steps
+from eventsift.serve import parsing, steps
 from eventsift.serve.catalogue import (
     Catalogue,
     Key,
@@ -140,7 +140,7 @@ class Plan:
         takes = {taken for _, taken in node.taken}
         if entry.form == "derive" and takes == {"text"}:
             inputs = list(map(self._text, node.of))
-            return self._add(name, steps.parse, (node.kind, node.arg), node, inputs, after=-1)
+            return self._add(name, parsing.parse, None, node, inputs, after=-1)
         if is_arithmetic(node):
             inputs = [
                 (self.digest if taken == "key" else self.number)(n) for n, taken in node.taken

@@ -5,14 +5,12 @@ from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import polars as pl
 
 from eventsift.featurize.engine.digests import combine, digest_numbers, digest_strings
 from eventsift.featurize.engine.evaluator import in_seconds
 from eventsift.featurize.engine.frames import HELD
 from eventsift.featurize.engine.labels import FOLDS
 from eventsift.featurize.specs import KINDS
-from eventsift.serve.catalogue import plainly
 from eventsift.serve.engine import LiveEngine
 from eventsift.serve.frames import Asked
 from eventsift.serve.frozen import Answers, Lookups, code_answers, frozen_answers, unseen_answers
@@ -21,9 +19,6 @@ from eventsift.serve.scopes import Grouped, Tracked, job_of
 from eventsift.tables import TIME
 
 Step: TypeAlias = Callable[[LiveEngine, Asked], None]
-
-_MOST_PARSED = 20_000  # Texts whose reading is remembered, per step.
-_LONGEST_PARSED = 200
 
 
 class Item(NamedTuple):
@@ -108,38 +103,6 @@ def derive(engine: LiveEngine, items: list[Item]) -> Step:
         if spec.kind == "rank_within":  # The one derive that looks beyond its row.
             given[1] = _apart(given[1], frame)
         _put(frame, outs, compute(spec, *given))
-
-    return run
-
-
-def parse(engine: LiveEngine, items: list[Item]) -> Step:
-    """Derives on text. They are slow and texts repeat, so recent readings are remembered."""
-    spec, outs = items[0].subject, _outs(items)
-    entry, inputs = KINDS[spec.kind], [list(map(plainly, item.subject.of)) for item in items]
-    gives_text, single = entry.gives == "key", len(spec.of) == 1
-    known: dict[Any, Any] = {}
-
-    def learn(asked: list[Any]) -> None:
-        columns = [asked] if single else zip(*asked, strict=True)
-        found = entry.run(spec, *(pl.Series(texts, dtype=pl.String) for texts in columns))
-        known.update(zip(asked, found.to_list() if single else found.tolist(), strict=True))
-
-    def run(engine: LiveEngine, frame: Asked) -> None:
-        texts, size = frame.texts, len(frame)
-        asked: list[Any] = []
-        for nodes in inputs:
-            asked += texts[nodes[0]] if single else zip(*map(texts.get, nodes), strict=True)
-        if new := list(set(asked).difference(known)):
-            learn(new)
-            known[None] = None
-        found = list(map(known.__getitem__, asked))
-        if len(known) > _MOST_PARSED or len(str(new[:50])) > 50 * _LONGEST_PARSED:
-            known.clear()
-        if gives_text:
-            for at, item in enumerate(items):
-                texts[item.subject] = found[at * size : (at + 1) * size]
-        else:
-            _put(frame, outs, np.array(found, np.float64))
 
     return run
 

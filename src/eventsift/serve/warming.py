@@ -2,9 +2,13 @@
 
 from contextlib import suppress
 
+import numpy as np
+
 from eventsift.errors import InputError
 from eventsift.serve.answers import Answers
+from eventsift.serve.catalogue import HELD_ROWS
 from eventsift.serve.cells import Cells
+from eventsift.serve.identity import enter
 from eventsift.serve.live import Live
 from eventsift.tables import Column
 
@@ -31,6 +35,10 @@ def _made_up(live: Live, where: str, size: int) -> Cells:
 
 
 def warm_up(live: Live, answers: Answers) -> None:
+    key, first = np.ones(1, np.uint64), np.arange(1)
+    with live.tracks.tentatively(keep=False):  # The rows below may be held, and write nothing.
+        enter(live.tracks, HELD_ROWS, key, first, first)
+        live.tracks.following(HELD_ROWS, 0, key, first, 0, 1)
     for size in (1, 2):  # One row has other memory layouts than several.
         with suppress(InputError), live.tracks.tentatively(keep=False):
             cells = _made_up(live, "rows", size)

@@ -1,5 +1,6 @@
 """Set-valued features: each row holds a bag of weighted values."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,6 @@ from numba import njit
 from scipy import sparse
 
 from eventsift.featurize.engine.digests import (
-    EMPTY,
     digest_strings,
     digest_text,
     encode,
@@ -46,10 +46,14 @@ class Bags:
     @classmethod
     def of_lists(cls, lists: pl.Series) -> "Bags":
         if len(lists) == 1:
-            digests = digest_strings(lists.to_list()[0] or [])
-            tokens, counts = np.unique(digests[digests != EMPTY], return_counts=True)
+            digests = digest_strings(
+                [text for text in lists.to_list()[0] or [] if text is not None]
+            )
+            tally = sorted(Counter(digests.tolist()).items())
+            tokens = np.array([token for token, _ in tally], np.uint64)
+            counts = np.array([count for _, count in tally], np.float64)
             cells, starts = np.arange(len(tokens)), np.array([0, len(tokens)])
-            matrix = unchecked(counts.astype(np.float64), cells, starts, (1, len(tokens)))
+            matrix = unchecked(counts, cells, starts, (1, len(tokens)))
             return cls(matrix, tokens, np.arange(1))
         flat = pl.DataFrame({"value": lists}).with_row_index().explode("value")
         return cls.collect(flat["index"].to_numpy(), len(lists), digest_text(flat["value"]))
@@ -76,18 +80,11 @@ class Bags:
         return Bags(self.matrix[used], self.tokens, owners)
 
     def _few_in_use(self) -> "Bags":
-        used = sorted({*self.owners.tolist()} - {-1})
-        owners = np.where(self.owners < 0, -1, np.searchsorted(used, self.owners))
-        held, rows = self.matrix, np.array(used, np.int64)
-        begins = held.indptr[rows]
-        sizes = held.indptr[rows + 1] - begins
-        starts = np.zeros(len(used) + 1, held.indices.dtype)
-        sizes.cumsum(out=starts[1:])
-        cells = np.arange(starts[-1]) + (begins - starts[:-1]).repeat(sizes)
-        shape = len(used), held.shape[1]
-        return Bags(
-            unchecked(held.data[cells], held.indices[cells], starts, shape), self.tokens, owners
-        )
+        held = self.matrix
+        owners, starts, cells = _cells_in_use(self.owners.astype(np.int64), held.indptr)
+        shape = len(starts) - 1, held.shape[1]
+        matrix = unchecked(held.data[cells], held.indices[cells], starts, shape)
+        return Bags(matrix, self.tokens, owners)
 
     def over(self, tokens: np.ndarray) -> sparse.csr_array:
         """The matrix with other sorted tokens as its columns. Values not among them drop out."""
@@ -103,6 +100,31 @@ class Bags:
 
     def to_rows(self, per_bag: np.ndarray) -> np.ndarray:
         return pick(per_bag.astype(np.float64), self.owners, np.nan)
+
+
+@njit(cache=True, nogil=True)
+def _cells_in_use(owners: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The owners among the bags in use, where each of those starts, and their cells."""
+    places, used = np.full(len(owners), -1), np.empty(len(owners), np.int64)
+    own_starts, count, bag = np.zeros(len(owners) + 1, starts.dtype), 0, -1
+    while True:
+        previous, bag = bag, len(starts)
+        for owner in owners:
+            if previous < owner < bag:
+                bag = owner
+        if bag == len(starts):
+            break
+        for row in range(len(owners)):
+            if owners[row] == bag:
+                places[row] = count
+        used[count] = bag
+        own_starts[count + 1] = own_starts[count] + starts[bag + 1] - starts[bag]
+        count += 1
+    cells = np.empty(own_starts[count], np.int64)
+    for place in range(count):
+        for cell in range(own_starts[place], own_starts[place + 1]):
+            cells[cell] = starts[used[place]] + cell - own_starts[place]
+    return places, own_starts[: count + 1], cells
 
 
 def unchecked(

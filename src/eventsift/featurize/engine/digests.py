@@ -235,7 +235,7 @@ def find_sorted(keys: np.ndarray, digests: np.ndarray) -> np.ndarray:
     """Places of digests among sorted keys, or -1. Stored tables are read so, with no set-up."""
     if not len(keys):
         return np.full(len(digests), -1)
-    places = np.minimum(np.searchsorted(keys, digests), len(keys) - 1)
+    places = np.minimum(keys.searchsorted(digests), len(keys) - 1)
     return np.where(keys[places] == digests, places, -1)
 
 

@@ -136,8 +136,9 @@ class Engine:
         if entry.form == "lookup":
             return entry.run(self, node, frame, self.table(node))
         if entry.takes == ("text",):  # Parsing is slow and values repeat, so each is parsed once.
-            codes = self.codes(node.of, frame)
-            return _spread(entry.run(node, self.text(node.of[0], frame).gather(codes.first)), codes)
+            codes, text = self.codes(node.of, frame), self.text(node.of[0], frame)
+            values = text if len(codes) == len(text) else text.gather(codes.first)
+            return _spread(entry.run(node, values), codes)
         read: dict[str, Callable[[Node, Frame], Value]] = {
             "number": self.numbers,
             "time": self.numbers,

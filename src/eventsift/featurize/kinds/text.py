@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache, wraps
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,10 +14,11 @@ SEPARATORS = r".:/>\\|"
 WORD = r"[\p{L}\p{N}]+"
 LONGEST = 500  # Characters of a text that are read as words.
 
+EXPRESSIONS: dict[str, Callable[[Spec, pl.Expr], pl.Expr]] = {}
 _TEXT = pl.col("text")
 _WORDS = _TEXT.str.head(LONGEST).str.to_lowercase().str.extract_all(WORD)
 _MARKED = "^" + _TEXT.str.head(40).str.to_lowercase() + "$"
-_TRIGRAMS = pl.concat_list(_TEXT.str.slice(at).str.extract_all("(?s).{3}") for at in range(3))
+_TRIGRAMS = pl.concat_list(_MARKED.str.slice(at).str.extract_all("(?s).{3}") for at in range(3))
 _PIECE = pl.col("piece").str.to_lowercase()
 _CONTAINS = _TEXT.str.to_lowercase().str.contains(_PIECE, literal=True).cast(pl.Float64)
 
@@ -25,15 +27,32 @@ def _applied(expression: pl.Expr, text: pl.Series) -> pl.Series:
     return text.to_frame("text").select_seq(expression).to_series()
 
 
+@lru_cache(maxsize=4096)
+def _built(name: str, spec: Spec, column: str) -> pl.Expr:
+    return EXPRESSIONS[name](spec, pl.col(column)).alias(column)
+
+
+def read_together(asked: list[tuple[Spec, list[str | None]]]) -> list[list[Any]]:
+    """Several kinds of `EXPRESSIONS`, each on its own few texts, in one call."""
+    size = max(len(texts) for _, texts in asked)
+    columns = [
+        pl.Series(str(at), texts + [None] * (size - len(texts)), pl.String)
+        for at, (_, texts) in enumerate(asked)
+    ]
+    expressions = [_built(spec.kind, spec, str(at)) for at, (spec, _) in enumerate(asked)]
+    found = pl.DataFrame(columns).select_seq(expressions).get_columns()
+    return [column.to_list() for column in found]
+
+
 def in_one_call(
     build: Callable[[Spec, pl.Expr], pl.Expr],
 ) -> Callable[[Spec, pl.Series], pl.Series]:
     """Build the expression once. On a lone row, each call into Polars costs more than its work."""
-    built = lru_cache(maxsize=1024)(lambda spec: build(spec, _TEXT))
+    EXPRESSIONS[build.__name__] = build
 
     @wraps(build)
     def run(spec: Spec, text: pl.Series) -> pl.Series:
-        return _applied(built(spec), text)
+        return _applied(_built(build.__name__, spec, "text"), text)
 
     return run
 
@@ -147,4 +166,4 @@ def words(spec: Spec, text: pl.Series) -> Bags:
 
 @kind("derive", "runs of three characters in {0}", "text", gives="bag")
 def trigrams(spec: Spec, text: pl.Series) -> Bags:
-    return Bags.of_lists(_applied(_TRIGRAMS, _applied(_MARKED, text)))
+    return Bags.of_lists(_applied(_TRIGRAMS, text))
