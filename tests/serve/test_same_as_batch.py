@@ -230,3 +230,30 @@ def test_entities_see_the_whole_log_in_any_order(timed, tmp_path):
             expected = scores(model.predict(asked, events=table(new[: start + 45])))
             assert scores(scorer.score(asked)) == expected
             assert scores(one_by_one(scorer, asked.to_dicts())) == expected
+
+
+@pytest.mark.parametrize("timed", [True, False], ids=["timed groups", "untimed groups"])
+def test_ranking_with_a_log_that_is_read_whole(timed, tmp_path):
+    def shown(rows):
+        return [
+            {"g": row["id"], "k": row["k"] or "c", "v": item, "y": int(item == "a")}
+            | ({"t": row["t"]} if timed else {})
+            for row in rows
+            for item in "abpq"[: 2 + row["t"] % 3]
+        ]
+
+    fame = make("log", make("count", by=("v",), whole=True))
+    specs = [fame, make("rank", fame, by=("g",)), profile("mean", fame), make("als", "v", **BY)]
+    specs += [make("label_rate", by=("v",), per=("g",)), make("count", **BY, source="rows")]
+    specs += [make("mean", profile("count"), by=("v",), on=("v",), whole=True)]
+    model = model_of(
+        table(shown(TRAIN[::4])),
+        specs,
+        **{"group": "g", "item": "v", "entity": "k"} | ({"time": "t"} if timed else {}),
+        events=table(traffic(4, 200), "y", "id", "t"),
+    )
+    test, log = TEST[3::20], table(traffic(5, 30), "y", "id", "t")
+    with Scorer(model, tmp_path) as scorer:
+        scorer.add_events(log)
+        found = [one for row in test for one in scorer.score(shown([row]))]
+    assert found == model.predict(table(shown(test)), events=log).to_dicts()
