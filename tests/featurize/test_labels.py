@@ -79,8 +79,13 @@ def label_specs(bags, *, in_the_past, whole=False):
     return specs
 
 
+LINKS = [make("bag", "v", **BY), make("bag", "k", **BY, on=("v",))]
+PROPAGATED = [make("propagated", links, **BY) for links in LINKS]
+
+
 def test_every_label_kind_is_flipped_below():
-    flipped = {s.kind for s in walk(label_specs(["v"], in_the_past=True)) if isinstance(s, Spec)}
+    specs = label_specs(["v"], in_the_past=True) + PROPAGATED
+    flipped = {spec.kind for spec in walk(specs) if isinstance(spec, Spec)}
     assert flipped >= {name for name, entry in KINDS.items() if entry.reads_labels}
 
 
@@ -117,10 +122,8 @@ def test_no_entity_reads_its_own_label_through_its_counterparts():
     names = [f"e{number}" for number in range(30)]
     rows = [row | {"k": name} for row, name in zip(random_log(3, 30), names, strict=True)]
     log = random_log(4, 300, keys=names, values=names)
-    bags = [make("bag", "v", **BY), make("bag", "k", **BY, on=("v",))]
-    assert_blind_to_own_labels(
-        rows, "k", label_specs(bags, in_the_past=False), log=log, timed=False
-    )
+    specs = label_specs(LINKS, in_the_past=False) + PROPAGATED
+    assert_blind_to_own_labels(rows, "k", specs, log=log, timed=False)
 
 
 def test_a_candidate_among_many_counts_for_less_and_confidence_falls_with_variety():

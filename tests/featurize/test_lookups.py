@@ -35,6 +35,7 @@ UNTIMED = [
     make("linked_mean", LINKS, make("count", **BY), **BY),
     make("sharers_mean", LINKS, make("count", **BY)),
     make("value_rates", LINKS, **BY),
+    make("propagated", LINKS, **BY),
     make("part", make("factors", LINKS), arg=1),
 ]
 both = pytest.mark.parametrize(

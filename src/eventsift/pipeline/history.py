@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from eventsift.featurize.engine.digests import EMPTY, combine, digest_column, encode
+from eventsift.featurize.engine.digests import combine, digest_column, encode
 from eventsift.featurize.engine.evaluator import Engine, SetColumn
 from eventsift.featurize.engine.frames import HELD, ROW, UNIT, Frame
 from eventsift.tables import LABEL, TIME, Layout, Sides
@@ -36,14 +36,17 @@ def identify_rows(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def identify_events(layout: Layout, events: pl.DataFrame) -> pl.DataFrame:
-    content = _content(events, [layout.entity, *layout.own_events, TIME])
+    names = [layout.entity, *layout.own_events, TIME]
     if not layout.event_id:
-        return events.with_columns(pl.Series(ROW, content))
+        return events.with_columns(pl.Series(ROW, _content(events, names)))
     ids = digest_column(events[layout.event_id])
-    repeated = ~pl.Series(ids).is_first_distinct().to_numpy() & (ids != EMPTY)
-    return events.with_columns(pl.Series(ROW, np.where(ids == EMPTY, content, ids))).filter(
-        ~repeated
-    )
+    codes = encode(ids)
+    kept = codes.rows < 0
+    if kept.any():
+        ids[kept] = _content(events.filter(kept), names)
+    kept[codes.first] = True
+    events = events.with_columns(pl.Series(ROW, ids))
+    return events if kept.all() else events.filter(kept)
 
 
 def counted_once(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
@@ -119,8 +122,8 @@ class History:
         """Every entity that the rows or the log name."""
         assert layout.entity and self.events is not None
         in_log = [self.events[name] for name in (layout.entity, layout.counterpart) if name]
-        named = pl.concat([self.rows[layout.entity], *in_log]).drop_nulls()
-        return named.unique(maintain_order=True)
+        named = pl.concat([self.rows[layout.entity], *in_log])
+        return named.gather(encode(digest_column(named)).first)
 
 
 def set_columns(layout: Layout, sides: Sides) -> dict[str, SetColumn]:

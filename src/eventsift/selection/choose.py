@@ -5,7 +5,17 @@ from typing import Any
 
 from eventsift.errors import InputError
 from eventsift.featurize.families.graph import link_bags
-from eventsift.featurize.specs import KINDS, Node, Spec, columns_of, in_words, make, walk
+from eventsift.featurize.families.label_rates import is_flat
+from eventsift.featurize.specs import (
+    KINDS,
+    Node,
+    Spec,
+    columns_of,
+    in_words,
+    make,
+    reads_labels,
+    walk,
+)
 from eventsift.selection.baselines import BASELINES, blended_rates, first_rungs
 from eventsift.selection.blending import Blend, advantage
 from eventsift.selection.contest import Contest
@@ -49,9 +59,11 @@ def choose(
     findings["features"] = _describe(trial, family)
 
     inputs = trial.inputs
-    members = [Member(m.name, m.learner, m.params) for m in like.members] if like else []
+    members = (
+        [Member(m.name, m.learner, m.params, m.blind_to) for m in like.members] if like else []
+    )
     if study.settings.models or not like:
-        members = _members(study, inputs, baselines)
+        members = _members(study, trial, baselines)
     if any(member.learner == "gnn" for member in members):
         inputs = replace(inputs, links=link_bags(study.ground, list(trial.gains)))
     larger = Sample(study, FOR_TRAINING)
@@ -121,8 +133,8 @@ def _repaired(inputs: Inputs, repair: Repair, required: dict[Node, str]) -> Inpu
     )
 
 
-def _members(study: Study, inputs: Inputs, baselines: dict[str, Node]) -> list[Member]:
-    settings, members = study.settings, []
+def _members(study: Study, trial: Trial, baselines: dict[str, Node]) -> list[Member]:
+    settings, inputs, members = study.settings, trial.inputs, []
     for name in settings.models or DEFAULT_LEARNERS:
         params = settings.params.get(name, {})
         if name in BASELINES:
@@ -141,6 +153,12 @@ def _members(study: Study, inputs: Inputs, baselines: dict[str, Node]) -> list[M
         # Random cuts err differently from the best ones, which is what a blend gains from.
         params = settings.params.get("lightgbm", {}) | {"extra_trees": True, "objective": "binary"}
         members.append(Member("lightgbm random cuts", "lightgbm", params))
+        rates = [place for place, node in enumerate(inputs.features) if reads_labels(node)]
+        from_rates = sum(gain for node, gain in trial.gains.items() if reads_labels(node))
+        if from_rates > 0.5 and is_flat(study.ground):
+            # Trees that have label rates lean on them, and never learn what the counts say.
+            params = settings.params.get("lightgbm", {})
+            members.append(Member("lightgbm without rates", "lightgbm", params, rates))
     return members
 
 

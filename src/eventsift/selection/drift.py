@@ -170,12 +170,9 @@ class Adversary:
             outside = np.mean((late < low) | (late > high))
             if outside > (0.2 if column.role == "time" else 0.8) and len(np.unique(values)) > 2:
                 yield "drop", None
-            elif spread > 0:
+            elif spread > 0 and not column.numeric:  # Rounding a code would merge strangers.
                 step = float(10.0 ** np.floor(np.log10(spread)))
-                yield (
-                    "coarsen",
-                    make("coarse", make("number", name) if column.numeric else name, arg=step),
-                )
+                yield "coarsen", make("coarse", name, arg=step)
             return
         distinct = len(self.engine.codes((name,), self.frame))
         options = {"strip digits": [make("without_digits", name)]}

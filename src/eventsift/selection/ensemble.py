@@ -1,6 +1,6 @@
 """A recipe's learners, trained."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -44,6 +44,10 @@ def fit_learner(
     member: Member, setup: Setup, settings: Settings, train: Dataset, valid: Dataset | None
 ) -> Learner:
     learner = member.kind(setup)
+    if member.blind_to:  # Trees never split on a blank column, so scoring need not blank it.
+        numbers = train.numbers.copy()
+        numbers[:, member.blind_to] = 0
+        train = replace(train, numbers=numbers)
     learner.fit(
         against_some_unknown(train, setup.seed) if settings.positives_only else train, valid
     )

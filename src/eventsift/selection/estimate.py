@@ -17,6 +17,7 @@ from eventsift.validation.intervals import interval
 from eventsift.validation.metrics import Metric, Scored
 from eventsift.validation.splits import Split
 
+_FEWEST_ROWS = 50  # For a kind of row to be measured apart.
 _MOST_TO_REPEAT = 300_000  # With more rows, those of one split are plenty to choose from.
 
 
@@ -35,7 +36,7 @@ class HeldOut:
         pairs = (("same period", "later", self.later), ("known entities", "new entities", self.new))
         parts: dict[str, np.ndarray] = {}
         for first, second, is_second in pairs:
-            if is_second.any() and not is_second.all():
+            if min(is_second.sum(), (~is_second).sum()) >= _FEWEST_ROWS:
                 parts |= {first: ~is_second, second: is_second}
         return parts
 

@@ -19,6 +19,7 @@ class Member:
     name: str
     learner: str
     params: dict[str, Any] = field(default_factory=dict)  # Given or searched.
+    blind_to: list[int] = field(default_factory=list)  # Features that it trains without.
     tuned: dict[str, Any] = field(default_factory=dict)  # Picked on held-out rows,
     tuned_on: int = 0  # when training on this many.
     calibration: Calibration = field(default_factory=Calibration)

@@ -21,7 +21,6 @@ BINS = 12
 _EDGE_ROWS = 1000
 _FEW_VALUES = 2 * BINS
 _PRIOR = 1.0  # Of curvature that each value starts from: log odds vary by about 1 between values.
-_DAMPING = 0.6  # Of a pick's effect is taken out, so that a strong signal gets a few witnesses.
 
 
 class Merit(NamedTuple):
@@ -138,8 +137,8 @@ class Screen:
         best = int(merits[1].z > merits[0].z and merits[1].gain > 0.5 * merits[0].gain)
         return merits[best], cuts[best]
 
-    def pick(self, candidates: list[Node], most: int, least_z: float) -> list[Node]:
-        """The best candidates, each judged after the effect of those before it is taken out."""
+    def pick(self, candidates: list[Node], most: int, least_z: float, damping: float) -> list[Node]:
+        """The best candidates, each judged with `damping` of the earlier ones taken out."""
         waiting = []
         for place, node in enumerate(candidates):
             merit = self._of_feature(node)[0]
@@ -158,7 +157,7 @@ class Screen:
                 continue
             picked.append(candidates[place])
             seen.add(fingerprint)
-            self._step(bins, _DAMPING)
+            self._step(bins, damping)
             self._differentiate()
         return picked
 

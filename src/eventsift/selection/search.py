@@ -21,7 +21,9 @@ from eventsift.selection.trials import Trial, try_out
 
 ROUNDS = 3
 _MOST_IDS = 30
-_MOST_COMPANIONS = 40
+_MOST_COMPANIONS = 100
+_SCARCE = 500  # With fewer cases of the rarer class, this many features stand in for the best:
+_WITNESSES = 64
 _FEW_VALUES = 64  # Categories up to this size start as the trees' own.
 _PLENTY = 100  # Cases of the rarer class from which the raw columns need no screening.
 RAW, GIVEN, HIDDEN = "raw columns", "given", "hidden identities"
@@ -45,9 +47,11 @@ class Search:
             before, best = best, self._round(number, best, budget)
             stalled = number > 0 and best.loss > 0.998 * before.loss
             affordable = budget.left > 3 * (time.monotonic() - started) and number < 3 * ROUNDS
-            if budget.spent or ((stalled or number + 1 >= ROUNDS) and not affordable):
+            last = number + 1 >= ROUNDS - (self.sample.evidence < _PLENTY)
+            if budget.spent or ((stalled or last) and not affordable):
                 break
-        best = best if budget.spent else self._accompanied(self._lasting(self._with_raw_ids(best)))
+        if not budget.spent:
+            best = self._accompanied(self._lasting(self._with_raw_ids(best)))
         return replace(best, inputs=self._only(best.inputs, best.gains), fits=[])
 
     def _start(self) -> Trial:
@@ -100,7 +104,7 @@ class Search:
         candidates = [node for node in self.family if node in self.screen.bins and node not in held]
         most = int(np.clip(sample.evidence / 10, 10, 40))
         least_z = (1.5 if sample.evidence >= 10 * _PLENTY else 2.5) + 0.5 * (number > 0)
-        picked = self.screen.pick(candidates, most, least_z)
+        picked = self.screen.pick(candidates, most, least_z, damping=0.6)
         for chosen in (picked, picked[: len(picked) // 4]):
             if chosen:
                 trial = try_out(sample, replace(kept, features=(*kept.features, *chosen)))
@@ -157,23 +161,36 @@ class Search:
         return best
 
     def _accompanied(self, best: Trial) -> Trial:
-        """With the companions of the label features, unless they clearly do harm."""
+        """With features that validation is too coarse to ask for, unless they clearly do harm."""
+        sample, kept = self.sample, self._only(best.inputs, best.gains)
         specs = (s for winner in best.gains for s in sorted(walk([winner]), key=formula))
         rated = [s.by for s in specs if isinstance(s, Spec) and s.source == "labels" and s.by]
         keys = [key for key in dict.fromkeys(rated) if self._is_row_key(key)]
-        kept = self._only(best.inputs, best.gains)
-        extra = [n for n in dict.fromkeys(companions(self.ground, keys)) if n not in kept.features]
-        extra = extra[: min(self.sample.evidence // 20, _MOST_COMPANIONS)]
-        if not (extra and self.sample.splits):
+        beside = list(companions(self.ground, keys))[: min(sample.evidence // 10, _MOST_COMPANIONS)]
+        self.family = dict.fromkeys(beside, "label rates") | self.family
+        features = tuple(dict.fromkeys([*kept.features, *beside, *self._witnesses(kept)]))
+        if features == kept.features:
             return best
-        self.family = dict.fromkeys(extra, "label rates") | self.family
         # A linear model crosses pairs by itself, but not the longer keys that were found here.
         longer = [k for k in keys if len(k) > 2 and not set(k) & set(self.keys.hidden)]
         ids = (*kept.ids, *(make("together", *key) for key in longer[:8]))
-        trial = try_out(self.sample, Inputs((*kept.features, *extra), ids, kept.native))
-        held_out = self.sample.held_out
-        harm = advantage(self.sample, best.margins[held_out], trial.margins[held_out])
-        return best if harm > 3 else trial
+        trial, rows = try_out(sample, Inputs(features, ids, kept.native)), sample.held_out
+        # With few labels, the first picks were made to fit these very rows, and always look best.
+        if sample.evidence < _SCARCE or not sample.splits:
+            return trial
+        return best if advantage(sample, best.margins[rows], trial.margins[rows]) > 3 else trial
+
+    def _witnesses(self, kept: Inputs) -> list[Node]:
+        """Few labels cannot tell which of many like features is best, so a model averages them."""
+        if self.sample.evidence >= _SCARCE:
+            return []
+        self.screen.aim_at(try_out(self.sample, Inputs()).margins)
+        others = [n for n in self.family if n in self.screen.bins and n not in kept.features]
+        raw = [n for n in others if self.family[n] == RAW]
+        if len(raw) > _WITNESSES:
+            raw = self.screen.pick(raw, _WITNESSES, least_z=0, damping=0)
+        room = max(_WITNESSES - len(kept.features), _WITNESSES // 4)
+        return raw + self.screen.pick(others, room, least_z=1.5, damping=0.15)
 
     def _with_raw_ids(self, best: Trial) -> Trial:
         others = tuple(key for key in best.inputs.ids if key not in best.inputs.native)

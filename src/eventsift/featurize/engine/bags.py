@@ -9,6 +9,7 @@ from numba import njit
 from scipy import sparse
 
 from eventsift.featurize.engine.digests import (
+    Codes,
     digest_strings,
     digest_text,
     encode,
@@ -44,6 +45,14 @@ class Bags:
         return cls(matrix, codes.keys[order], np.arange(bags))
 
     @classmethod
+    def of_one(cls, codes: Codes) -> "Bags":
+        """Each row's one value, as a bag."""
+        tokens = np.sort(codes.keys)
+        starts = np.arange(len(codes) + 1, dtype=np.int32)
+        layout = np.ones(len(codes)), find_sorted(tokens, codes.keys).astype(np.int32), starts
+        return cls(sparse.csr_array(layout, shape=(len(codes), len(codes))), tokens, codes.rows)
+
+    @classmethod
     def of_lists(cls, lists: pl.Series) -> "Bags":
         if len(lists) == 1:
             digests = digest_strings(
@@ -61,10 +70,12 @@ class Bags:
     def pooled(self, keys: np.ndarray, size: int) -> "Bags":
         """Per key, the sum of the bags of its rows."""
         kept = (keys >= 0) & (self.owners >= 0)
-        cells = keys[kept].astype(np.int32), self.owners[kept].astype(np.int32)
-        member = sparse.csr_array((np.ones(kept.sum()), cells), shape=(size, self.matrix.shape[0]))
-        matrix = member @ self.matrix
-        matrix.sort_indices()
+        keys, owners, held = keys[kept], self.owners[kept], self.matrix
+        if (np.diff(held.indptr) == 1).all() and (held.data == 1).all():  # No product is needed.
+            matrix = _tallied(keys, held.indices[owners], (size, held.shape[1]))
+        else:
+            matrix = _tallied(keys, owners, (size, held.shape[0])) @ held
+            matrix.sort_indices()
         return Bags(matrix, self.tokens, np.arange(size))
 
     def owned_by(self, owners: np.ndarray) -> "Bags":
@@ -136,6 +147,14 @@ def unchecked(
     matrix = sparse.csr_array.__new__(sparse.csr_array)
     vars(matrix).update(_BLANK, data=data, indices=columns, indptr=starts, _shape=shape)
     return matrix
+
+
+def _tallied(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    """How often each cell is named. One sort of integers is far quicker than SciPy's own way."""
+    cells, counts = np.unique(rows.astype(np.int64) << 32 | columns, return_counts=True)
+    starts = np.append(0, np.cumsum(np.bincount(cells >> 32, minlength=shape[0])))
+    layout = counts.astype(np.float64), cells.astype(np.int32), starts.astype(np.int32)
+    return sparse.csr_array(layout, shape=shape)
 
 
 def with_data(matrix: sparse.csr_array, data: np.ndarray) -> sparse.csr_array:

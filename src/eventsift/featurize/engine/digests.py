@@ -4,10 +4,12 @@ Digests are stored in models, so these functions must never change. 0 stands for
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
-from numba import njit
+from numba import carray, njit, types
+from numba.extending import intrinsic
 
 EMPTY = np.uint64(0)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -38,28 +40,34 @@ def _digest_long(data: np.ndarray, start: int, stop: int) -> np.uint64:
     return _scramble(state + word)
 
 
-@njit(cache=True, nogil=True)
-def _digest_views(views: np.ndarray, digests: np.ndarray) -> bool:
-    """Arrow holds a short text in two words: its length, its bytes, then zeros.
+@intrinsic
+def _pointer(context: Any, address: Any) -> tuple[Any, Any]:
+    """An address as Numba's pointer to bytes."""
 
-    Returns whether any text is too long for that.
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(types.uint8)(address), generate
+
+
+@njit(cache=True, nogil=True)
+def _digest_views(
+    views: np.ndarray, buffers: np.ndarray, known: np.ndarray, digests: np.ndarray
+) -> None:
+    """Arrow holds a text in two words: its length, then its bytes or where they lie.
+
+    `buffers` are the addresses of those places. `known` is empty if every row is.
     """
-    longest = np.uint32(0)
     for row in range(len(digests)):
         head, tail = views[2 * row], views[2 * row + 1]
-        longest = max(longest, np.uint32(head))
-        digests[row] = _digest_short(head, tail)
-    return bool(longest > _SHORT)
-
-
-@njit(cache=True, nogil=True)
-def _digest_bytes(data: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    digests = np.empty(len(lengths), np.uint64)
-    at = 0
-    for row in range(len(lengths)):
-        digests[row] = _digest_long(data, at, at + lengths[row])
-        at += lengths[row]
-    return digests
+        length = np.int64(np.uint32(head))
+        if len(known) and not known[row]:
+            digests[row] = EMPTY
+        elif length <= _SHORT:
+            digests[row] = _digest_short(head, tail)
+        else:
+            address = buffers[np.uint32(tail)] + (tail >> np.uint64(32))
+            digests[row] = _digest_long(carray(_pointer(address), length), 0, length)  # type: ignore
 
 
 @njit(cache=True, nogil=True)
@@ -94,21 +102,16 @@ def digest_strings(texts: list[str | None]) -> np.ndarray:
 
 
 def digest_text(text: pl.Series) -> np.ndarray:
-    digests, at, some_long = np.empty(len(text), np.uint64), 0, False
+    digests, at = np.empty(len(text), np.uint64), 0
+    known = text.is_not_null().to_numpy(writable=True) if text.has_nulls() else np.empty(0, bool)
     # By way of a frame, Polars hands over its chunks as they lie, with no copy.
     for chunk in text.to_frame().to_arrow(compat_level=pl.CompatLevel.newest())[0].chunks:
         if len(chunk):
-            views = np.frombuffer(chunk.buffers()[1], np.uint64)[2 * chunk.offset :]
-            some_long |= _digest_views(views, digests[at : at + len(chunk)])
-            at += len(chunk)
-    if some_long:
-        is_long = (text.str.len_bytes() > _SHORT).fill_null(False)
-        long = text.filter(is_long)
-        data = np.frombuffer(long.str.join("").cast(pl.Binary).item() or b"", np.uint8)
-        lengths = long.str.len_bytes().to_numpy(writable=True)
-        digests[is_long.to_numpy()] = _digest_bytes(data, lengths)
-    if text.has_nulls():
-        digests[text.is_null().to_numpy()] = EMPTY
+            _, views, *data = chunk.buffers()
+            rows, at = slice(at, at + len(chunk)), at + len(chunk)
+            words = np.frombuffer(views, np.uint64)[2 * chunk.offset :]
+            addresses = np.array([part.address if part else 0 for part in data], np.uint64)
+            _digest_views(words, addresses, known[rows], digests[rows])
     return digests
 
 
@@ -231,12 +234,26 @@ def encode(digests: np.ndarray) -> Codes:
         room = min(len(slots) * 8, 2 * size + 2)
 
 
+@njit(cache=True, nogil=True)
 def find_sorted(keys: np.ndarray, digests: np.ndarray) -> np.ndarray:
-    """Places of digests among sorted keys, or -1. Stored tables are read so, with no set-up."""
-    if not len(keys):
-        return np.full(len(digests), -1)
-    places = np.minimum(keys.searchsorted(digests), len(keys) - 1)
-    return np.where(keys[places] == digests, places, -1)
+    """Places of digests among sorted keys, or -1. Stored tables are read so, with no set-up.
+
+    Digests are spread evenly, so a value's size says about where it lies.
+    """
+    places, last, scale = np.full(len(digests), -1), len(keys) - 1, len(keys) / 2.0**64
+    for row in range(len(digests) if len(keys) else 0):
+        digest = digests[row]
+        low = min(int(digest * scale), last)
+        low = high = min(max(low + int((float(digest) - float(keys[low])) * scale), 0), last)
+        step = 4
+        while low > 0 and keys[low] >= digest:
+            low, high, step = max(low - step, 0), low, 2 * step
+        while high < last and keys[high] < digest:
+            low, high, step = high, min(high + step, last), 2 * step
+        place = low + np.searchsorted(keys[low:high], digest)
+        if keys[place] == digest:
+            places[row] = place
+    return places
 
 
 def pick(values: np.ndarray, places: np.ndarray, absent: float | np.generic) -> np.ndarray:

@@ -11,12 +11,14 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.featurize.engine.bags import Bags
 from eventsift.featurize.engine.digests import (
+    EMPTY,
     Codes,
     combine,
     digest_numbers,
     digest_text,
     encode,
     find_sorted,
+    pick,
 )
 from eventsift.featurize.engine.frames import UNIT, Cache, Frame
 from eventsift.featurize.engine.labels import FOLDS, Labels, Release, fold_of
@@ -29,7 +31,7 @@ from eventsift.featurize.engine.scopes import (
     stage_name,
 )
 from eventsift.featurize.engine.sweep import Memory, Timeline
-from eventsift.featurize.specs import KINDS, Node, Spec, formula, reads_labels, walk
+from eventsift.featurize.specs import KINDS, Node, Spec, columns_of, formula, reads_labels, walk
 from eventsift.progress import steps
 from eventsift.tables import LABEL, TIME
 
@@ -39,6 +41,7 @@ Times = TypeVar("Times", pl.Series, np.ndarray)
 Value: TypeAlias = np.ndarray | pl.Series | Bags
 Table: TypeAlias = dict[str, np.ndarray]
 SECOND = 10**9
+_MANY_ROWS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +64,7 @@ class Engine:
     tables: dict[str, Table] | None = None  # Frozen at fit; None while they may be learned.
     threads: int = 1
     seed: int = 0
-    _learned: Cache = field(default_factory=Cache)
+    _learned: Cache = field(default_factory=lambda: Cache(6e8))
 
     def seeing(self, labels: np.ndarray) -> "Engine":
         """The same history with other labels in sight. What needs no label stays computed."""
@@ -135,10 +138,8 @@ class Engine:
             return entry.run(self._scope(node, frame))
         if entry.form == "lookup":
             return entry.run(self, node, frame, self.table(node))
-        if entry.takes == ("text",):  # Parsing is slow and values repeat, so each is parsed once.
-            codes, text = self.codes(node.of, frame), self.text(node.of[0], frame)
-            values = text if len(codes) == len(text) else text.gather(codes.first)
-            return _spread(entry.run(node, values), codes)
+        if entry.takes == ("text",):
+            return _spread(self._parsed(node, frame), self.codes(node.of, frame))
         read: dict[str, Callable[[Node, Frame], Value]] = {
             "number": self.numbers,
             "time": self.numbers,
@@ -150,6 +151,17 @@ class Engine:
         inputs = [read[taken](of, frame) for of, taken in node.taken]
         with np.errstate(all="ignore"):
             return entry.run(node, *inputs)
+
+    def _parsed(self, spec: Spec, frame: Frame) -> Value:
+        """Parsing is slow and texts repeat, so each distinct one is parsed once."""
+
+        def compute() -> Value:
+            codes, text = self.codes(spec.of, frame), self.text(spec.of[0], frame)
+            return KINDS[spec.kind].run(
+                spec, text if len(codes) == len(text) else text.gather(codes.first)
+            )
+
+        return self.once(frame, ("parsed", spec), spec.of, compute)
 
     def _column(self, name: str, frame: Frame) -> Value:
         if name == LABEL:
@@ -208,6 +220,10 @@ class Engine:
 
     def digests(self, node: Node, frame: Frame) -> np.ndarray:
         def compute() -> np.ndarray:
+            if _is_read_off(node, frame):
+                parsed = self._parsed(node, frame)
+                assert isinstance(parsed, pl.Series)
+                return pick(digest_text(parsed), self.codes(node.of, frame).rows, EMPTY)
             value = self.value(node, frame)
             if isinstance(value, Bags):
                 raise InputError(f"{formula(node)} holds a set, so it cannot be a key.")
@@ -221,17 +237,17 @@ class Engine:
 
     def plain(self, node: Node, frame: Frame, *, numeric: bool) -> np.ndarray:
         """Numbers, or digests for what is not a number and need not be."""
+        if _is_read_off(node, frame) and not numeric:
+            return self.digests(node, frame)
         value = self.value(node, frame)
         keyed = not isinstance(value, np.ndarray) or value.dtype == np.uint64
         return self.digests(node, frame) if keyed and not numeric else self.numbers(node, frame)
 
     def bags(self, node: Node, frame: Frame) -> Bags:
         """A single value is a bag of one."""
-        value = self.value(node, frame)
-        if isinstance(value, Bags):
+        if not _is_read_off(node, frame) and isinstance(value := self.value(node, frame), Bags):
             return value
-        codes = self.codes((node,), frame)
-        return Bags.collect(np.arange(len(codes)), len(codes), codes.keys).owned_by(codes.rows)
+        return Bags.of_one(self.codes((node,), frame))
 
     def key(self, nodes: tuple[Node, ...], frame: Frame) -> np.ndarray:
         """One digest for several columns. With none, all rows share one key."""
@@ -286,10 +302,21 @@ def _is(node: Node, form: str) -> TypeGuard[Spec]:
     return isinstance(node, Spec) and KINDS[node.kind].form == form and not node.expansion
 
 
+def _is_read_off(node: Node, frame: Frame) -> TypeGuard[Spec]:
+    """Whether it is a key, such as a prefix, whose text need not be spelled out for each row."""
+    if not isinstance(node, Spec) or len(frame) < _MANY_ROWS:
+        return False
+    entry = KINDS[node.kind]
+    return entry.takes == ("text",) and entry.gives == "key" and node.of[0] in frame.table.columns
+
+
 def _main_stage(node: Node) -> Hashable:
     while isinstance(node, Spec) and not node.by and node.of:
         node = node.expansion or node.of[-1]
-    return (node.source, node.by) if isinstance(node, Spec) else node
+    if not isinstance(node, Spec):
+        return node
+    # A profile's specs all have one key and no sweep. What they share is their columns.
+    return node.source, node.by, node.whole and frozenset(columns_of([node]))
 
 
 def _spread(per_value: Value, codes: Codes) -> Value:

@@ -1,7 +1,7 @@
 """A table, together with what has been computed from it."""
 
 import threading
-from collections import OrderedDict
+import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -16,18 +16,22 @@ ROW = "@row"  # A digest of the row's key and values, by which it is known again
 UNIT = "@unit"  # A digest of what shares a fold: the row's group, its entity, or the row.
 HELD = "@held"  # Whether a row without a time is among those that were counted at fit.
 
-CACHE_BYTES = 1_500_000_000
+CACHE_BYTES = 1_200_000_000
 _SMALL = 200_000  # Results this small cost more to compute again than to keep.
 
 
 class Cache:
-    """Computes each thing once, even across threads, and forgets old ones when full."""
+    """Computes each thing once, even across threads, and forgets some when full.
+
+    First to go is what took least time per byte and has not been used lately (GreedyDual-Size).
+    """
 
     def __init__(self, limit: float = CACHE_BYTES) -> None:
         self.limit = limit
         self._results: dict[Hashable, Future[Any]] = {}
-        self._sizes: OrderedDict[Hashable, int] = OrderedDict()
-        self._bytes = 0
+        self._costs: dict[Hashable, tuple[int, float]] = {}  # Bytes, and seconds per byte.
+        self._worth: dict[Hashable, float] = {}
+        self._bytes, self._floor = 0, 0.0
         self._lock = threading.Lock()
 
     def get(self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -36,10 +40,11 @@ class Cache:
             mine = result is None
             if result is None:
                 result = self._results[key] = Future()
-            elif key in self._sizes:
-                self._sizes.move_to_end(key)
+            elif key in self._costs:
+                self._worth[key] = self._floor + self._costs[key][1]
         if not mine:
             return result.result()
+        started = time.perf_counter()
         try:
             value = compute()
         except BaseException as error:
@@ -48,19 +53,24 @@ class Cache:
                 del self._results[key]
             raise
         result.set_result(value)
-        self._account(key, _size(value))
+        self._account(key, _size(value), time.perf_counter() - started)
         return value
 
-    def _account(self, key: Hashable, size: int) -> None:
+    def _account(self, key: Hashable, size: int, seconds: float) -> None:
         if size < _SMALL:
             return
         with self._lock:
-            self._sizes[key] = size
+            self._costs[key], self._worth[key] = (
+                (size, seconds / size),
+                self._floor + seconds / size,
+            )
             self._bytes += size
-            while self._bytes > self.limit and len(self._sizes) > 1:
-                oldest, freed = self._sizes.popitem(last=False)
-                del self._results[oldest]
-                self._bytes -= freed
+            while self._bytes > self.limit and len(self._costs) > 1:
+                others = (other for other in self._worth if other != key)
+                cheapest = min(others, key=self._worth.__getitem__)
+                self._floor = self._worth.pop(cheapest)
+                self._bytes -= self._costs.pop(cheapest)[0]
+                del self._results[cheapest]
 
 
 def _size(value: object, depth: int = 2) -> int:
@@ -68,8 +78,9 @@ def _size(value: object, depth: int = 2) -> int:
         return value.nbytes
     if isinstance(value, pl.Series):
         return 16 * len(value)
-    parts = getattr(value, "__dict__", {}) if depth else {}
-    return sum(_size(part, depth - 1) for part in list(parts.values()))
+    parts = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    held = value if isinstance(value, tuple) else list(parts.values())
+    return sum(_size(part, depth - 1) for part in held) if depth else 0
 
 
 class Frame:

@@ -25,12 +25,14 @@ class LabelledEntities(Engine):
     @classmethod
     def of(cls, engine: Engine, entity: str, labelled: Frame) -> Self | Engine:
         assert engine.events is not None
-        codes = engine.codes((entity,), labelled)
-        wanted = codes.find(engine.digests(entity, engine.events)) >= 0
-        if wanted.mean() > 0.7 or not wanted.any():
-            return engine
-        own = engine.events.take(np.flatnonzero(wanted))
-        return cls(**vars(engine), entity=entity, labelled=codes, own_events=own)
+        # Tables are learned on all the rows, so the test's are covered too if that costs little.
+        for asking, most in ((engine.rows, 0.3), (labelled, 0.7)):
+            codes = engine.codes((entity,), asking)
+            wanted = codes.find(engine.digests(entity, engine.events)) >= 0
+            if 0 < wanted.mean() <= most:
+                own = engine.events.take(np.flatnonzero(wanted))
+                return cls(**vars(engine), entity=entity, labelled=codes, own_events=own)
+        return engine
 
     def source(self, spec: Spec, frame: Frame) -> Frame:
         source = super().source(spec, frame)

@@ -1,6 +1,7 @@
 """Smoothed label rates for keys, pairs and triples, with the evidence behind each."""
 
 from collections.abc import Iterator
+from itertools import combinations
 
 from eventsift.featurize.families.ground import Focus, Ground, Key, in_turns
 from eventsift.featurize.families.history import counts
@@ -43,6 +44,11 @@ def _of_key(ground: Ground, key: Key) -> Iterator[Node]:
         yield make("positives", by=key, over=window)
 
 
+def is_flat(ground: Ground) -> bool:
+    """Whether counts and rates of the table's own ids are all the history that there is."""
+    return not (ground.timed or ground.events or ground.layout.group)
+
+
 def companions(ground: Ground, keys: list[Key]) -> Iterator[Node]:
     """What says how far to trust a key's rate: its evidence, and how long its run has lasted.
 
@@ -50,6 +56,10 @@ def companions(ground: Ground, keys: list[Key]) -> Iterator[Node]:
     the history is longer than runs are, which is later than any validation split.
     """
     if not ground.timed:
+        parts = list(dict.fromkeys(part for key in keys for part in key))[:8]
+        if is_flat(ground):
+            yield from (n for n in ground.rows.numbers if n in [make("number", p) for p in parts])
+            keys = [*((part,) for part in parts), *combinations(parts, 2)]
         yield from in_turns(*(counts(ground, key) for key in keys))
         return
     for key in keys[:2]:
