@@ -207,6 +207,7 @@ def large(args: argparse.Namespace, folder: Path) -> int:
 
     views, model, out = folder / "views", folder / "model", folder / "scores.csv"
     options = {"label": "bot", "entity": "user", "time": "time", "models": "lightgbm"}
+    options["budget"] = "20s"  # The search is the driver's work, and not what is measured.
     with measured(spark, watcher) as cost:
         fitted = eventsift.fit(
             folder / "train.parquet", events=views, out=model, spark=spark, **options

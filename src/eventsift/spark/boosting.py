@@ -27,7 +27,7 @@ def boosted_on_cluster(ensemble: Ensemble, sample: Sample, everything: Pieces) -
     check_executors(everything.cluster.spark, ["xgboost", "pandas", "sklearn"])
     recipe = ensemble.recipe
     rows = sample.dataset(recipe.inputs, sample.study.engine)
-    frame = _as_rows(everything, list(map(column_for, recipe.inputs.tree_columns)), rows)
+    names = list(map(column_for, recipe.inputs.tree_columns))
     members, learners = list(recipe.members), list(ensemble.learners)
     for place, member in enumerate(members):
         if member.learner != "xgboost":
@@ -37,6 +37,7 @@ def boosted_on_cluster(ensemble: Ensemble, sample: Sample, everything: Pieces) -
         setup = Setup(sample.study.settings.seed, 1, "cpu", member.params | learner.tuned())
         params = type(learner)(setup)._params(rows)
         kinds = ["q"] * rows.numbers.shape[1] + ["c"] * len(rows.native)
+        frame = _as_rows(everything, names, list(member.blind_to), rows)
         learner._booster = _train(frame, params, kinds, everything.cluster.cores)
         # The ensemble adds an offset for the thinned negatives, and here none were thinned.
         intercept = member.calibration.intercept - member.calibration.slope * ensemble.offset
@@ -45,7 +46,7 @@ def boosted_on_cluster(ensemble: Ensemble, sample: Sample, everything: Pieces) -
     return replace(ensemble, recipe=replace(recipe, members=tuple(members)), learners=learners)
 
 
-def _as_rows(pieces: Pieces, names: list[str], sample: Dataset) -> DataFrame:
+def _as_rows(pieces: Pieces, names: list[str], blank: list[int], sample: Dataset) -> DataFrame:
     assert sample.labels is not None
     top = float(sample.labels.max(initial=1))
     usual = 1.0 if sample.weights is None else float(sample.weights.mean())
@@ -54,6 +55,7 @@ def _as_rows(pieces: Pieces, names: list[str], sample: Dataset) -> DataFrame:
         for tag, rows in arrived:
             labels = rows[LABEL].to_numpy().astype(np.float64)
             matrix = np.column_stack([rows[name].to_numpy() for name in names])
+            matrix[:, blank] = 0
             columns = {
                 "features": pl.Series(matrix).arr.to_list(),
                 "target": np.minimum(labels / top, 1),

@@ -21,11 +21,12 @@ from eventsift.progress import Stopwatch, say, warn
 from eventsift.report.pages import add_report
 from eventsift.selection.ensemble import Ensemble, train
 from eventsift.selection.samples import FOR_TRAINING, Sample, _shares
-from eventsift.selection.study import Study
+from eventsift.selection.study import Labelled, Study
 from eventsift.spark import tables as learned
 from eventsift.spark.blocks import Arrived, Cluster, Sent, gathered
 from eventsift.spark.boosting import boosted_on_cluster
 from eventsift.spark.history import ADDED, FITTED, Merger, for_executors, shape_of
+from eventsift.spark.narrowing import narrowed
 from eventsift.spark.plan import ASKED, EVENTS, ROWS, tables_read
 from eventsift.spark.reading import local_joins
 from eventsift.spark.running import Context, World
@@ -124,7 +125,8 @@ def _on_everything(
     cluster: Cluster, inputs: Inputs, model: Model, study: Study, *, whole: bool
 ) -> Model:
     layout, state, recipe = model.layout, model.state, model.ensemble.recipe
-    blank = state.blank
+    events_fit = not inputs.events or inputs.events.size <= cluster.sample_rows
+    blank = state.blank if events_fit else narrowed(state.blank, layout, recipe.inputs.nodes)
     if layout.weight:
         blank = replace(blank, rows=blank.rows.with_columns(pl.Series(WEIGHT, [], pl.Float64)))
     shape = shape_of(layout, blank)
@@ -158,12 +160,12 @@ def _on_everything(
         "history": sizes[ROWS],
         "events": sizes[EVENTS],
     }
-    large = {EVENTS: sizes[EVENTS]} if sizes[EVENTS] > cluster.sample_rows else {}
+    large = {} if events_fit else {EVENTS: sizes[EVENTS]}
     if not rows_fit or sizes[ROWS] > cluster.sample_rows:
         large[ROWS] = min(inputs.rows.size, sizes[ROWS])
     small = world.pieces.only(sizes.keys() - large.keys()).collect()
     rows = small.get(ROWS, blank.rows).drop(WEIGHT, strict=False)
-    history = History(rows, small.get(EVENTS, blank.events))
+    history = History(rows, small.get(EVENTS, state.blank.events))
     read = tuple(sorted(tables_read(recipe.inputs.nodes, shape) & large.keys()))
     until = last_label if state.release.delay is None else None
     outside = Outside(large, read, until) if large else None
@@ -245,7 +247,8 @@ def _trained(world: World, drawing: Drawing, model: Model, study: Study) -> Ense
     engine = replace(world.context.value.engine(rows), threads=study.settings.threads)
     labels = rows[LABEL].cast(pl.Float64).to_numpy(writable=True)
     ground, usable = replace(study.ground, engine=engine), np.flatnonzero(drawing.usable(rows))
-    study = replace(study, ground=ground, labels=labels, rows=usable, unlabelled=None)
+    labelled = Labelled(np.arange(rows.height), engine.rows)
+    study = Study(ground, study.plan, study.settings, labels, usable, labelled=labelled)
     sample = Sample(study, (2 * rows.height,) * 3)  # Room for all: it is thinned already.
     assert drawing.shares is not None
     sample.offset = float(np.log(drawing.shares[0] / drawing.shares[1]))

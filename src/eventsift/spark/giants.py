@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from eventsift.featurize.engine.evaluator import Value
 from eventsift.featurize.engine.frames import UNIT, Frame
 from eventsift.featurize.engine.labels import FOLDS, fold_of
 from eventsift.featurize.engine.scopes import OtherFolds, Whole
-from eventsift.featurize.engine.sweep import Memory
+from eventsift.featurize.engine.sweep import NEVER, Memory
 from eventsift.featurize.specs import KINDS, Node, Spec
 from eventsift.spark.blocks import bucket_of
 from eventsift.spark.spill import Spill
@@ -55,7 +55,8 @@ def answer_bucket(traffic: Traffic, tables: Iterator[pl.DataFrame], most: int) -
 
 def _giant(traffic: Traffic, spill: Spill) -> Answers:
     def sweeps(ask: Ask, spec: Spec) -> bool:
-        return traffic.timed and ask.timed and (not spec.whole or spec.kind == "next_gap")
+        past = not spec.whole and not (spec.kind == "count" and spec.over)
+        return traffic.timed and ask.timed and (past or spec.kind == "next_gap")
 
     swept = {a: {n: s for n, s in a.specs.items() if sweeps(a, s)} for a in traffic.asks}
     rest = {a: {n: s for n, s in a.specs.items() if not sweeps(a, s)} for a in traffic.asks}
@@ -127,12 +128,22 @@ class Giant:
     def value(self, spec: Spec, asked: Frame, arrived: int) -> Value:
         if spec.kind == "ordinal":
             return self.traffic.engine(asked).numbers(spec, asked) + arrived
+        if spec.over and asked.timed and not spec.whole:  # A count needs no window in memory.
+            now = asked.array(TIME)
+            start = np.maximum(now, NEVER + spec.over) - spec.over
+            return np.searchsorted(self.times, now) - np.searchsorted(self.times, start)
         if spec.kind in ("quantile", "bag"):
             return self.condensed(spec).value(spec, asked)
         if is_text_of(spec):
             return value_of(self.engine, spec, asked)
         scope = _GiantFolds if spec.source == "labels" else _GiantWhole
         return KINDS[spec.kind].run(scope(self, spec, asked))
+
+    @cached_property
+    def times(self) -> np.ndarray:
+        times = self.events.mapped(lambda table: table[TIME].to_numpy(), np.int64)
+        times.sort()
+        return times
 
     def _counted(self, per: tuple[Node, ...]) -> Spill:
         """One event for each value that `per` takes."""

@@ -24,6 +24,7 @@ from eventsift.selection.ensemble import Ensemble
 from eventsift.spark import history as tags
 from eventsift.spark.blocks import Cluster, Pieces, Sent
 from eventsift.spark.history import ORIGIN, TYPED, Merger, for_executors, in_input_order, shape_of
+from eventsift.spark.narrowing import narrowed
 from eventsift.spark.plan import ASKED, EVENTS, ROWS, tables_read
 from eventsift.spark.reading import Input, local_joins
 from eventsift.spark.running import Context
@@ -147,7 +148,7 @@ def _each(
     sides = model.sides.refreshed(layout, updates) if updates else model.sides
     if events is not None and not layout.events_entity:
         raise InputError("The model was fitted without a log. Leave out --events.")
-    shape = shape_of(layout, state.blank)
+    shape = shape_of(layout, narrowed(state.blank, layout, nodes))
     context = Context(shape, for_executors(layout, sides), state.release, state.tables)
     refits = bool(outside and ROWS in outside.sizes)
     positives_only = model.options["positives_only"]
@@ -156,7 +157,7 @@ def _each(
     def open_(source: Source, name: str) -> Input:
         return Input.open(cluster, source, name, layout.encoding)
 
-    inputs, stored = [], state.read_history()
+    inputs, stored = [], narrowed(state.read_history(), layout, nodes)
     read = {ROWS, EVENTS} if rows is None else tables_read(nodes, shape)
     if rows is not None:
         source = open_(rows, "the table of rows")

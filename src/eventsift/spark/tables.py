@@ -26,6 +26,7 @@ from eventsift.tables import TIME
 
 MOST_FACTOR_CELLS = 250_000_000  # A gigabyte, which every Python worker then holds.
 _PENALTY = 30  # As on one machine.
+_LIGHT_WINDOWS = ("count", "decayed")
 _OF_EVERYONE = {
     "linked_mean": "its table needs every entity's value on the driver",
     "propagated": "its table needs every entity's links on the driver",
@@ -56,8 +57,8 @@ def out_of_reach(
             cells = sample.keys * max(len(engine.release.edges), 1) * int(node.arg or FACTORS)
             too_large = f"the factors of {sample.keys:,} users would not fit in memory"
             return too_large if cells > MOST_FACTOR_CELLS else None
-        is_window = KINDS[node.kind].form == "aggregate" and node.over and node.kind != "decayed"
-        if is_window and crowded(node):
+        holds_events = KINDS[node.kind].form == "aggregate" and node.kind not in _LIGHT_WINDOWS
+        if holds_events and node.over and crowded(node):
             return f"one key's window would hold over {most_in_window:,} events"
         return _OF_EVERYONE.get(node.kind) or next(filter(None, map(reason, node.inputs)), None)
 
