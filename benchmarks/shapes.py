@@ -10,7 +10,7 @@ from eventsift.simulate import Simulation
 ROWS = 200_000
 
 
-def _payments(rows: int, seed: int) -> pl.DataFrame:
+def payments(rows: int, seed: int) -> pl.DataFrame:
     rng = np.random.default_rng(seed)
     card, shop, noise = (
         rng.integers(0, rows // 20, rows),
@@ -31,7 +31,7 @@ def _payments(rows: int, seed: int) -> pl.DataFrame:
 
 def _shape(change: Callable[[pl.DataFrame], pl.DataFrame], rows: int = ROWS) -> Callable:
     def simulate(size: float, seed: int) -> Simulation:
-        table = change(_payments(rows, seed))
+        table = change(payments(rows, seed))
         train, test = table.head(rows * 4 // 5), table.tail(rows // 5)
         options = {"label": "label", "id": "id", "time": "time"}
         return Simulation(

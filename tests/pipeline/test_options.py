@@ -34,7 +34,7 @@ def test_a_column_that_has_gone_empty_is_warned_of(timed, caplog):
 
 
 def test_probabilities_are_calibrated_after_thinning(monkeypatch):
-    monkeypatch.setattr("eventsift.selection.choose.FOR_TRAINING", (10**6, 1, 100))
+    monkeypatch.setattr("eventsift.selection.choose.FOR_CONTEST", (10**6, 1, 100))
     monkeypatch.setattr("eventsift.pipeline.fitting.FOR_TRAINING", (10**6, 1, 100))
     rows = payments(30_000).drop("time", "card")
     rows = rows.filter((pl.col("bad") == 0) | (pl.int_range(pl.len()) % 6 == 0))

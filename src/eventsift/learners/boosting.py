@@ -28,7 +28,7 @@ class Capacity:
     def of(cls, train: Dataset) -> Self:
         rare, columns = minority_count(train), train.numbers.shape[1] + len(train.native)
         return cls(
-            learning_rate=_scaled(len(train), (3e3, 1e5, 2e6), (0.04, 0.07, 0.12)),
+            learning_rate=_scaled(rare, (100, 3e3, 5e4), (0.04, 0.067, 0.13)),
             leaves=round(_scaled(rare, (30, 300, 3e3, 3e4, 3e5), (4, 10, 32, 64, 160))),
             leaf_rows=round(_scaled(len(train), (50, 300, 5e3, 1e5, 2e6), (2, 6, 20, 50, 150))),
             column_share=_scaled(max(columns, 1), (4, 15, 60, 300), (1.0, 0.6, 0.35, 0.2)),

@@ -118,6 +118,7 @@ class Model:
         return pl.DataFrame([*(key for key in batch.keys if key.name not in table), *table])
 
     def save(self, folder: Path) -> None:
+        """Write the model's folder, whole or not at all."""
         from eventsift.pipeline.folder import save_model  # That module imports this one.
 
         save_model(self, folder)

@@ -23,7 +23,7 @@ from eventsift.selection.drift import Repair
 from eventsift.selection.inputs import Inputs
 from eventsift.selection.leaks import Leaks
 from eventsift.selection.recipe import Member, Recipe
-from eventsift.selection.samples import FOR_SEARCH, FOR_TRAINING, Sample
+from eventsift.selection.samples import FOR_CONTEST, FOR_SEARCH, Sample
 from eventsift.selection.search import GIVEN, RAW, Search
 from eventsift.selection.settings import Budget
 from eventsift.selection.study import Study
@@ -36,13 +36,14 @@ _RANKING_OBJECTIVES = {
     "lightgbm": ("lambdarank", "binary"),
     "xgboost": ("rank:ndcg", "rank:map", "binary:logistic"),
 }
+_MANY_LABELS = 5000  # Of the rarer class.
 _FEW_LABELS = 500  # Of the rarer class. With more, pseudo-labels are not tried unless asked for.
 
 
 def choose(
     study: Study, repairs: list[Repair], budget: Budget, like: Recipe | None = None
 ) -> tuple[Recipe, Sample]:
-    """The recipe, and the rows to train it on. With `like`, its inputs and learners are kept."""
+    """The recipe, and the rows that its learners were tried on. `like` replaces the search."""
     sample = Sample(study, FOR_SEARCH)
     leaks = Leaks(sample)
     left_out = dict(like.left_out) if like else leaks.columns()
@@ -66,7 +67,7 @@ def choose(
         members = _members(study, trial, baselines)
     if any(member.learner == "gnn" for member in members):
         inputs = replace(inputs, links=link_bags(study.ground, list(trial.gains)))
-    larger = Sample(study, FOR_TRAINING)
+    larger = Sample(study, FOR_CONTEST)
     sample = larger if len(larger) > len(sample) else sample
     blend = Blend("mean", (1 / len(members),) * len(members))
     rest: dict[str, Any] = {"baselines": baselines, "left_out": left_out, "findings": findings}
@@ -135,7 +136,10 @@ def _repaired(inputs: Inputs, repair: Repair, required: dict[Node, str]) -> Inpu
 
 def _members(study: Study, trial: Trial, baselines: dict[str, Node]) -> list[Member]:
     settings, inputs, members = study.settings, trial.inputs, []
-    for name in settings.models or DEFAULT_LEARNERS:
+    # With many labels, other trees add too little to one booster to be worth their time.
+    plenty = study.cases.evidence() >= _MANY_LABELS
+    usual = [name for name in DEFAULT_LEARNERS if not (plenty and name == "forest")]
+    for name in settings.models or usual:
         params = settings.params.get(name, {})
         if name in BASELINES:
             if name not in baselines:
@@ -149,7 +153,7 @@ def _members(study: Study, trial: Trial, baselines: dict[str, Node]) -> list[Mem
                     members.append(Member(title, name, params | {"objective": objective}))
         else:
             members.append(Member(name, name, params))
-    if not settings.models:
+    if not settings.models and not plenty:
         # Random cuts err differently from the best ones, which is what a blend gains from.
         params = settings.params.get("lightgbm", {}) | {"extra_trees": True, "objective": "binary"}
         members.append(Member("lightgbm random cuts", "lightgbm", params))

@@ -65,7 +65,8 @@ def train(recipe: Recipe, sample: Sample, *, most_bags: int | None = None) -> En
     rows = sample.dataset(recipe.inputs, study.engine)
     if recipe.pseudo_labels:
         rows = with_pseudo_labels(rows, sample, recipe.inputs, study.engine)
-    between = threads_between(list(recipe.members), settings)
+    # On many rows the booster takes longest by far, and makes good use of every thread.
+    between = threads_between(list(recipe.members), settings) if len(rows) < 200_000 else 1
 
     def fit(job: tuple[Member, int, int], threads: int) -> Learner:
         member, bag, bags = job
@@ -76,7 +77,7 @@ def train(recipe: Recipe, sample: Sample, *, most_bags: int | None = None) -> En
         params = member.params | member.tuned
         if member.learner in BOOSTERS and member.tuned_on and "rounds" not in member.params:
             # More rows bear more trees than early stopping saw use for.
-            params["rounds"] = round(params["rounds"] * min(len(part) / member.tuned_on, 2) ** 0.5)
+            params["rounds"] = round(params["rounds"] * min(len(part) / member.tuned_on, 3) ** 0.5)
         threads = threads if between > 1 else settings.threads
         setup = Setup(settings.seed + bag, threads, settings.device, params)
         return fit_learner(member, setup, settings, part, None)

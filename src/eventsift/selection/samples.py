@@ -21,9 +21,10 @@ from eventsift.validation.splits import Split
 
 # At most this many rows in all; this many of the commoner class per rarer one, or else this many.
 Size: TypeAlias = tuple[int, int, int]
-FOR_SEARCH: Size = (80_000, 12, 10_000)
+FOR_SEARCH: Size = (60_000, 12, 10_000)
+FOR_CONTEST: Size = (160_000, 30, 50_000)
 FOR_TRAINING: Size = (600_000, 30, 50_000)
-FOR_MEASURING: Size = (1_000_000, 100, 300_000)
+FOR_MEASURING: Size = (300_000, 100, 200_000)
 
 
 class Sample:
@@ -126,7 +127,7 @@ def _shares(counts: np.ndarray, size: Size, ranking: bool) -> np.ndarray:
     """The share to keep of negatives and of positives."""
     most, per_rare, at_least = size
     if ranking:
-        return np.full(2, min(2 * most / max(counts.sum(), 1), 1.0))
+        return np.full(2, min(1.5 * most / max(counts.sum(), 1), 1.0))
     rare = min(counts.min(), most / 2)
     common = min(max(per_rare * rare, at_least), most - rare)
     quotas = np.array([common, rare] if counts[0] >= counts[1] else [rare, common])

@@ -12,6 +12,7 @@ from typing import IO, Any
 import polars as pl
 
 from eventsift.errors import InputError
+from eventsift.memory import check_room
 from eventsift.tables.delimited import read_delimited
 from eventsift.tables.headers import HEAD_ROWS, find_header, name_columns
 from eventsift.tables.json_lines import read_json_lines
@@ -49,6 +50,7 @@ def read_file(path: Path, encoding: str, columns: list[str] | None) -> pl.DataFr
     try:
         if suffix in PARQUET:
             return _read_parquet(path, columns)
+        check_room(path.stat().st_size, f"Reading {name}")
         if suffix in _SHEETS:
             return _read_sheet(path)
         if suffix in _JSON_LINES:
@@ -118,9 +120,11 @@ def _format(path: Path) -> str:
 
 def _read_parquet(path: Path, columns: list[str] | None) -> pl.DataFrame:
     scan = pl.scan_parquet(path.absolute(), glob=False)
+    names = scan.collect_schema().names()
+    cells = scan.select(pl.len()).collect().item() * len(columns or names)
+    check_room(8 * cells, f"Reading {path}")
     if columns is None:
         return scan.collect()
-    names = scan.collect_schema().names()
     wanted = dict.fromkeys(find_column(column, names, str(path), "") for column in columns)
     return pl.read_parquet(path.absolute(), glob=False, columns=list(wanted))
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from eventsift.errors import InputError
+from eventsift.memory import check_room
 from eventsift.progress import say, warn
 from eventsift.tables.clock import Clock, learn_clock
 from eventsift.tables.columns import LABEL, WEIGHT, Column, Role
@@ -20,6 +21,9 @@ from eventsift.tables.roles import infer_column
 from eventsift.tables.sides import Sides
 from eventsift.tables.values import as_text
 
+_CELL_BYTES = 12  # A number takes 8 and a text 16 or more.
+_WORKING_CELLS = 16  # Per row, for digests, codes and sweeps.
+
 
 def learn_layout(
     options: TableOptions, rows: Source, events: Source | None = None
@@ -33,6 +37,11 @@ def learn_layout(
     if events is not None:
         files["events"] = read_table(events, name="the log", encoding=encoding)
     names = gather_names(options, files, encoding)
+    cells = sum(
+        raw.frame.height * (len(names.origins[target]) + _WORKING_CELLS)
+        for target, raw in files.items()
+    )
+    check_room(cells * _CELL_BYTES, f"Work on {' and '.join(raw.name for raw in files.values())}")
     layout = replace(_named_columns(options, names), encoding=encoding)
     layout = _Typist(options, names, layout).complete()
 

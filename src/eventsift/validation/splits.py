@@ -80,8 +80,8 @@ class Plan:
         splits = plan._splits(cases, 2 if self.method == "time" else 4, 1)
         if not splits and self.method == "time":
             splits = replace(plan, method="folds")._splits(cases, 4, 1)
-        plenty = splits and cases.evidence(splits[0].valid) >= 10 * ENOUGH
-        return splits[:2] if plenty else splits
+        evidence = cases.evidence(splits[0].valid) if splits else 0
+        return splits[: 1 if evidence >= 50 * ENOUGH else 2 if evidence >= 10 * ENOUGH else None]
 
     def can_split(self, cases: Cases) -> bool:
         return bool(self._splits(cases, 3, 1))

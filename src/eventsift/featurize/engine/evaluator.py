@@ -258,6 +258,16 @@ class Engine:
     def codes(self, nodes: tuple[Node, ...], frame: Frame) -> Codes:
         return self.once(frame, ("codes", nodes), nodes, lambda: encode(self.key(nodes, frame)))
 
+    def in_key_order(self, nodes: tuple[Node, ...], frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' sorted digests, and the rows in that order. Stored tables are laid out so."""
+
+        def compute() -> tuple[np.ndarray, np.ndarray]:
+            keys = self.key(nodes, frame)
+            order = np.argsort(keys)
+            return keys[order], order
+
+        return self.once(frame, ("in key order", nodes), nodes, compute)
+
     def timeline(self, frame: Frame, *, released: bool = False) -> Timeline:
         def compute() -> Timeline:
             times = frame.array(TIME)

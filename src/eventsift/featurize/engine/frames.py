@@ -16,7 +16,7 @@ ROW = "@row"  # A digest of the row's key and values, by which it is known again
 UNIT = "@unit"  # A digest of what shares a fold: the row's group, its entity, or the row.
 HELD = "@held"  # Whether a row without a time is among those that were counted at fit.
 
-CACHE_BYTES = 1_200_000_000
+CACHE_BYTES = 900_000_000
 _SMALL = 200_000  # Results this small cost more to compute again than to keep.
 
 

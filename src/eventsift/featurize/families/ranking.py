@@ -7,6 +7,7 @@ from eventsift.featurize.families.ground import Focus, Ground
 from eventsift.featurize.specs import Node, Spec, make
 
 RIVALRY = ("rank", "above_rivals", "behind_best")
+_MOST_VIEWS = 1_000_000  # Over all snapshots. With more, second opinions cost too much.
 
 
 def paired(ground: Ground, kind: str, **rest: object) -> Spec | None:
@@ -29,8 +30,10 @@ def propose_collaborative(ground: Ground, focus: Focus) -> Iterator[Node]:
         yield from (make("cosine", tastes, name) for name in sets)
     if not layout.event_item:
         return
-    scores = [paired(ground, "als"), paired(ground, "als", arg=8), paired(ground, "item_to_item")]
-    yield from filter(None, [*scores, paired(ground, "item_to_item", arg="regression")])
+    scores = [paired(ground, "als"), paired(ground, "item_to_item")]
+    if len(ground.events.frame) * max(len(ground.engine.release.edges), 1) < _MOST_VIEWS:
+        scores += [paired(ground, "als", arg=8), paired(ground, "item_to_item", arg="regression")]
+    yield from filter(None, scores)
     item, in_log = layout.event_item
     for by, on in (((item,), (in_log,)), ((layout.entity, item), (layout.entity, in_log))):
         yield make("count", by=by, on=on, whole=not ground.timed)

@@ -25,9 +25,8 @@ def _everyone(engine: Engine, spec: Spec) -> tuple[Frame, np.ndarray]:
 
 def _learn_own_values(engine: Engine, spec: Spec) -> Table:
     everyone, values = _everyone(engine, spec)
-    keys = engine.key(spec.by, everyone)
-    order = np.argsort(keys)
-    return {"keys": keys[order], "values": values[order].astype(np.float32)}
+    keys, order = engine.in_key_order(spec.by, everyone)
+    return {"keys": keys, "values": values.astype(np.float32)[order]}
 
 
 @kind(

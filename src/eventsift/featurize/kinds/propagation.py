@@ -18,9 +18,8 @@ def _learn(engine: Engine, spec: Spec) -> Table:
     """Per entity and version: the label rate at the end of random walks that start there."""
     if (everyone := engine.entities) is None:
         raise InputError(f"{spec.name} needs entities without a time of their own, and a log.")
-    keys = engine.key(spec.by, everyone)
-    order = np.argsort(keys)
-    keys, bags = keys[order], engine.bags(spec.of[0], everyone)
+    keys, order = engine.in_key_order(spec.by, everyone)
+    bags = engine.bags(spec.of[0], everyone)
     linked = np.flatnonzero(bags.owners[order] >= 0)
     links = bags.over(keys)[bags.owners[order][linked]]
     degrees = np.diff(links.indptr)
