@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import polars as pl
@@ -29,7 +30,7 @@ def seconds(work: Callable[[], object], repeats: int) -> float:
         moments.append(time.perf_counter())
         if len(moments) <= repeats + 1:
             work()
-    return statistics.median(b - a for a, b in zip(moments[1:], moments[2:], strict=False))
+    return statistics.median(b - a for a, b in pairwise(moments[1:]))
 
 
 def command(*arguments: str, folder: Path | None = None) -> Callable[[], object]:

@@ -56,13 +56,13 @@ def test_columns_on_one_side_are_named_and_skipped():
     assert not result["drifts"]
 
 
-@pytest.mark.parametrize(("signal", "kept"), [("62", False), ("chrome", True)])
-def test_fit_keeps_a_repair_only_if_the_label_is_predicted_no_worse(signal, kept):
-    rows, rng = visits(0, np.arange(55, 65), 6000).drop("serial"), np.random.default_rng(0)
-    rows = rows.with_columns(
-        bad=pl.col("browser").str.contains(signal) ^ pl.Series(rng.random(6000) < 0.2)
-    )
-    test = visits(1, np.arange(62, 70)).drop("serial")
-    summary = quick_fit(rows, test=test).summary
-    assert summary["drift"]["repairs"][0]["action"] == "strip digits"
-    assert summary["repairs"] == [{"column": "browser", "action": "strip digits", "kept": kept}]
+@pytest.mark.parametrize("useful", [False, True])
+def test_fit_keeps_a_repair_only_if_the_label_is_predicted_no_worse(useful):
+    rows, noise = visits(0, [60], 6000), pl.Series(np.random.default_rng(0).random(6000) < 0.2)
+    rows = rows.with_columns(pl.col("serial") + 0.5)
+    signal = pl.col("serial").is_between(1500, 4500) if useful else pl.col("amount") > 0
+    summary = quick_fit(rows.with_columns(bad=signal ^ noise), test=visits(9000, [60])).summary
+    assert summary["drift"]["repairs"][0]["action"] == "drop"
+    refused = {"column": "serial", "action": "drop", "kept": False}
+    assert (refused in summary["repairs"]) == useful
+    assert ("serial" in [feature["spec"] for feature in summary["features"]]) == useful

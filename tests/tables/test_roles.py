@@ -88,3 +88,7 @@ def test_roles_follow_values_not_format_or_order(tmp_path):
     assert found == {name: case[1:] for name, case in cases.items()}
     assert from_csv == layout
     assert_frame_equal(typed_csv.reverse(), typed, check_exact=True)
+
+
+def test_both_unicode_spellings_of_an_accent_are_one_id():
+    assert as_text(pl.Series(["Z\u00fcrich", "Zu\u0308rich"])).n_unique() == 1

@@ -30,6 +30,15 @@ _MOST_REPAIRS = 3
 
 def fit_model(source: Source, given: dict[str, Any]) -> tuple[Model, Study]:
     """The model, and the study that it was trained on."""
+    import scipy.linalg  # noqa: F401  It brings a second BLAS, which must be loaded to be limited.
+    from threadpoolctl import threadpool_limits
+
+    # Matrix products run inside our own threads. More would compete, and change the last bits.
+    with threadpool_limits(1, "blas"):
+        return _fit(source, given)
+
+
+def _fit(source: Source, given: dict[str, Any]) -> tuple[Model, Study]:
     watch = Stopwatch()
     like = given.get("like")
     like = like if like is None or isinstance(like, Model) else load_model(like)

@@ -123,7 +123,9 @@ def _repaired(inputs: Inputs, repair: Repair, required: dict[Node, str]) -> Inpu
 
     def reads_it(node: Node) -> bool:
         own = all(KINDS[s.kind].form == "derive" for s in walk([node]) if isinstance(s, Spec))
-        return own and node not in required and columns_of([node]) == {repair.column}
+        read = columns_of([node])  # A clock must not live on in a sum with another column.
+        affected = repair.column in read if new is None else read == {repair.column}
+        return own and affected and node not in required
 
     def swap(nodes: tuple[Node, ...], fits: bool) -> tuple[Node, ...]:
         swapped = (new if n in raw and fits else None if reads_it(n) else n for n in nodes)

@@ -5,6 +5,7 @@ in their plain spelling are taken as they are, and any other column goes to the 
 """
 
 import re
+import unicodedata
 from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any
@@ -135,7 +136,7 @@ def read_column(column: Column, cells: Cells) -> Any:
 def _plain(column: Column, texts: Texts) -> Any:
     known = list(filter(None, texts))
     joined = "\0".join(["", *known, ""])
-    if joined.count("\0") != len(known) + 1:
+    if joined.count("\0") != len(known) + 1 or not unicodedata.is_normalized("NFC", joined):
         return None
     try:
         if column.role == "time":

@@ -27,6 +27,8 @@ def as_text(series: pl.Series) -> pl.Series:
             else digits.zip_with(is_whole, series.cast(pl.String))
         )
     text = series.cast(pl.String).str.strip_chars()
+    if text.str.len_bytes().sum() != text.str.len_chars().sum():  # Macs write é as e and an accent.
+        text = text.str.normalize("NFC")
     empty = text == ""
     if empty.any():
         text = text.set(empty, None)
