@@ -145,7 +145,9 @@ class Views:
             blocks = max(cells // (10 * self.cluster.piece_rows), self.cluster.cores)
             model = ALS(
                 rank=size,
-                maxIter=10,
+                # Without checkpoints, the lineage of more passes overflows Java's stack.
+                maxIter=10 if ratings.sparkSession.sparkContext.getCheckpointDir() else 5,
+                checkpointInterval=3,
                 regParam=float(_PENALTY / usual),
                 implicitPrefs=True,
                 alpha=4.0,
