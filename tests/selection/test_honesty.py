@@ -131,3 +131,14 @@ def test_renaming_and_reordering_columns_matters_no_more_than_a_seed():
     model = quick_fit(odd, **options)
     assert model.summary["estimate"] == pytest.approx(usual[0], abs=max(np.ptp(usual), 0.005))
     assert model.predict(odd).height == rows.height
+
+
+@pytest.mark.parametrize("positives_only", [False, True])
+def test_a_leak_in_a_table_of_entities_is_left_out(positives_only):
+    rows = ACCOUNTS.with_columns(note=pl.when(pl.col("bad") == 1).then("user")).head(2400)
+    rows = rows.filter(pl.col("bad") == 1) if positives_only else rows
+    model = quick_fit(
+        rows, entity="user", events=LOG, positives_only=positives_only, test=rows.head(9)
+    )
+    assert list(model.summary["left_out"]) == ["note"]
+    assert model.predict(unlabelled=True).height >= 200

@@ -157,7 +157,7 @@ def test_any_address_but_loopback_needs_a_token():
 def test_a_missing_extra_says_how_to_install_it(fitted, tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert main(["serve", str(fitted), "--state", str(tmp_path)]) == 2
-    assert "eventsift[serve]" in capsys.readouterr().err
+    assert ".[serve]" in capsys.readouterr().err
 
 
 def test_a_hindsight_model_is_refused(tmp_path):

@@ -67,7 +67,7 @@ def _fit(source: Source, given: dict[str, Any]) -> tuple[Model, Study]:
     for caution in recipe.findings["cautions"]:
         warn(caution)
     if recipe.left_out:  # Rows to score will lack these columns, so they identify nothing.
-        tables = replace(tables, layout=tables.layout.without(recipe.left_out))
+        tables = tables.without(recipe.left_out)
         history = tables.history(options.positives_only)
         study = study_of(tables, history, options)
     watch.lap("search")

@@ -1,5 +1,6 @@
 """From the user's files to a study: the history, the labels that are due, and the split."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -59,6 +60,13 @@ class Tables:
         if self.test is not None:
             history = history.plus([counted_once(layout, identify_rows(layout, self.test))], None)
         return history
+
+    def without(self, columns: Collection[str]) -> "Tables":
+        layout = self.layout.without(columns)
+        kept = layout.read_columns()
+        gone = [name for name in columns if name in self.rows.columns and name not in kept]
+        test = None if self.test is None else self.test.drop(gone)
+        return replace(self, layout=layout, rows=self.rows.drop(gone), test=test)
 
     def bare_entities(self, ids: pl.Series) -> pl.DataFrame:
         return identify_rows(self.layout, self.layout.entity_rows(ids, self.sides))

@@ -80,6 +80,10 @@ class Layout:
         """The columns to read or join for `keep` (by default, every usable column)."""
         return self._needed("rows", keep) | self._needed("events", keep)
 
+    def read_columns(self) -> list[str]:
+        """The columns of the rows that `read_rows` gives, besides the time, label and weight."""
+        return self._outputs("rows")
+
     def read_rows(
         self, source: Source, sides: Sides, *, labelled: bool
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
