@@ -1,0 +1,26 @@
+"""Models that earlier releases wrote still open and score alike. Never write these folders anew.
+
+Each was fitted on simulated data from `logs.py`, and holds what it scored then in `scores.csv`.
+"""
+
+from pathlib import Path
+
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+import eventsift
+
+FOLDERS = sorted(Path(__file__).parent.glob("format-*/*"))
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda f: f"{f.parent.name}-{f.name}")
+def test_a_stored_model_gives_the_scores_that_it_gave(folder):
+    scores = eventsift.load(folder).predict(folder / "new.csv")["score"]
+    assert_allclose(scores, pl.read_csv(folder / "scores.csv")["score"], atol=1e-6)
+
+
+def test_the_current_format_has_stored_models():
+    from eventsift.pipeline.folder import FORMAT
+
+    assert any(folder.parent.name == f"format-{FORMAT}" for folder in FOLDERS)
