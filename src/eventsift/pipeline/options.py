@@ -16,7 +16,7 @@ from eventsift.featurize.specs import Spec, walk
 from eventsift.learners import LEARNERS, learner_class
 from eventsift.selection.baselines import BASELINES
 from eventsift.selection.blending import BLENDS
-from eventsift.selection.choose import DEFAULT_LEARNERS
+from eventsift.selection.lineup import DEFAULT_LEARNERS
 from eventsift.selection.settings import Settings
 from eventsift.tables import Layout, Source, TableOptions
 from eventsift.validation.metrics import Metric

@@ -3,26 +3,21 @@
 from dataclasses import replace
 from typing import Any
 
-from eventsift.errors import InputError
 from eventsift.featurize.families.graph import link_bags
-from eventsift.featurize.families.label_rates import is_flat
 from eventsift.featurize.specs import (
-    KINDS,
     Node,
     Spec,
-    columns_of,
     in_words,
     make,
-    reads_labels,
-    walk,
 )
 from eventsift.selection.baselines import BASELINES, blended_rates, first_rungs
 from eventsift.selection.blending import Blend, advantage
 from eventsift.selection.contest import Contest
 from eventsift.selection.drift import Repair
-from eventsift.selection.inputs import Inputs
 from eventsift.selection.leaks import Leaks
+from eventsift.selection.lineup import line_up
 from eventsift.selection.recipe import Member, Recipe
+from eventsift.selection.repairs import with_repair
 from eventsift.selection.samples import FOR_CONTEST, FOR_SEARCH, Sample
 from eventsift.selection.search import GIVEN, RAW, Search
 from eventsift.selection.settings import Budget
@@ -31,12 +26,6 @@ from eventsift.selection.trials import Trial, try_out
 from eventsift.selection.unlabelled import with_pseudo_labels
 from eventsift.validation.calibration import Calibration
 
-DEFAULT_LEARNERS = ("lightgbm", "forest", "linear")
-_RANKING_OBJECTIVES = {
-    "lightgbm": ("lambdarank", "binary"),
-    "xgboost": ("rank:ndcg", "rank:map", "binary:logistic"),
-}
-_MANY_LABELS = 5000  # Of the rarer class.
 _FEW_LABELS = 500  # Of the rarer class. With more, pseudo-labels are not tried unless asked for.
 
 
@@ -64,7 +53,7 @@ def choose(
         [Member(m.name, m.learner, m.params, m.blind_to) for m in like.members] if like else []
     )
     if study.settings.models or not like:
-        members = _members(study, trial, baselines)
+        members = line_up(study, trial, baselines)
     if any(member.learner == "gnn" for member in members):
         inputs = replace(inputs, links=link_bags(study.ground, list(trial.gains)))
     larger = Sample(study, FOR_CONTEST)
@@ -95,7 +84,7 @@ def _find_inputs(
     trial, family = search.run(budget), search.family
     findings["tried"], findings["repairs"] = search.tried, []
     for repair in repairs:
-        repaired = _repaired(trial.inputs, repair, required)
+        repaired = with_repair(trial.inputs, repair, required)
         if repaired != trial.inputs and not budget.spent:
             rival = try_out(sample, repaired)
             # Within noise counts as no worse: the repair's gain lies beyond the validation rows.
@@ -113,59 +102,6 @@ def _find_inputs(
         inputs = replace(trial.inputs, features=(*trial.inputs.features, mixed))
         trial = replace(trial, inputs=inputs, gains=trial.gains | {mixed: 0.0})
     return trial, {name: baselines[name] for name in BASELINES if name in baselines}, family
-
-
-def _repaired(inputs: Inputs, repair: Repair, required: dict[Node, str]) -> Inputs:
-    """A repair changes what a row's own value says. History by that column stays."""
-    raw = (repair.column, make("number", repair.column), make("spelling", repair.column))
-    new = repair.replacement
-    is_key = new is not None and KINDS[new.kind].gives == "key"
-
-    def reads_it(node: Node) -> bool:
-        own = all(KINDS[s.kind].form == "derive" for s in walk([node]) if isinstance(s, Spec))
-        read = columns_of([node])  # A clock must not live on in a sum with another column.
-        affected = repair.column in read if new is None else read == {repair.column}
-        return own and affected and node not in required
-
-    def swap(nodes: tuple[Node, ...], fits: bool) -> tuple[Node, ...]:
-        swapped = (new if n in raw and fits else None if reads_it(n) else n for n in nodes)
-        return tuple(dict.fromkeys(filter(None, swapped)))
-
-    return Inputs(
-        swap(inputs.features, not is_key), swap(inputs.ids, is_key), swap(inputs.native, is_key)
-    )
-
-
-def _members(study: Study, trial: Trial, baselines: dict[str, Node]) -> list[Member]:
-    settings, inputs, members = study.settings, trial.inputs, []
-    # With many labels, other trees add too little to one booster to be worth their time.
-    plenty = study.cases.evidence() >= _MANY_LABELS
-    usual = [name for name in DEFAULT_LEARNERS if not (plenty and name == "forest")]
-    for name in settings.models or usual:
-        params = settings.params.get(name, {})
-        if name in BASELINES:
-            if name not in baselines:
-                needs = "--events, --entity and an item in the log" if name == "als" else "--group"
-                raise InputError(f"--models {name} ranks items, and needs {needs}.")
-            members.append(Member(name, name, {"column": inputs.features.index(baselines[name])}))
-        elif study.layout.group and name in _RANKING_OBJECTIVES and "objective" not in params:
-            for objective in _RANKING_OBJECTIVES[name]:
-                if not (objective == "rank:map" and study.layout.graded):
-                    title = f"{name} {'pointwise' if 'binary' in objective else objective}"
-                    members.append(Member(title, name, params | {"objective": objective}))
-        else:
-            members.append(Member(name, name, params))
-    if not settings.models and not plenty:
-        # Random cuts err differently from the best ones, which is what a blend gains from.
-        params = settings.params.get("lightgbm", {}) | {"extra_trees": True, "objective": "binary"}
-        members.append(Member("lightgbm random cuts", "lightgbm", params))
-        rates = [place for place, node in enumerate(inputs.features) if reads_labels(node)]
-        from_rates = sum(gain for node, gain in trial.gains.items() if reads_labels(node))
-        if from_rates > 0.5 and is_flat(study.ground):
-            # Trees that have label rates lean on them, and never learn what the counts say.
-            params = settings.params.get("lightgbm", {})
-            members.append(Member("lightgbm without rates", "lightgbm", params, rates))
-    return members
 
 
 def _pick_learners(sample: Sample, recipe: Recipe, method: str | None, budget: Budget) -> Recipe:

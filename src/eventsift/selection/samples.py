@@ -34,7 +34,7 @@ class Sample:
         among = np.arange(len(study.rows)) if among is None else among
         cases = study.cases.take(among)
         positive = (cases.labels > 0).astype(np.intp)
-        shares = _shares(np.bincount(positive, minlength=2), size, cases.ranking)
+        shares = shares_to_keep(np.bincount(positive, minlength=2), size, cases.ranking)
         self.drawn = np.flatnonzero(uniform(cases.units, study.settings.seed) < shares[positive])
         self.rows, self.cases = study.rows[among[self.drawn]], cases.take(self.drawn)
         self.stands_for = 1 / shares[positive[self.drawn]]
@@ -123,7 +123,7 @@ class Sample:
         )
 
 
-def _shares(counts: np.ndarray, size: Size, ranking: bool) -> np.ndarray:
+def shares_to_keep(counts: np.ndarray, size: Size, ranking: bool) -> np.ndarray:
     """The share to keep of negatives and of positives."""
     most, per_rare, at_least = size
     if ranking:

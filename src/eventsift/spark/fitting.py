@@ -20,7 +20,7 @@ from eventsift.pipeline.state import Outside, State
 from eventsift.progress import Stopwatch, say, warn
 from eventsift.report.pages import add_report
 from eventsift.selection.ensemble import Ensemble, train
-from eventsift.selection.samples import FOR_TRAINING, Sample, _shares
+from eventsift.selection.samples import FOR_TRAINING, Sample, shares_to_keep
 from eventsift.selection.study import Labelled, Study
 from eventsift.spark import tables as learned
 from eventsift.spark.blocks import Arrived, Cluster, Sent, gathered
@@ -148,7 +148,7 @@ def _on_everything(
 
     drawing = Drawing(state.last_due, study.settings.seed, ranking=bool(layout.group))
     counts, last_label = drawing.census(world)
-    drawing = replace(drawing, shares=_shares(counts, FOR_TRAINING, drawing.ranking))
+    drawing = replace(drawing, shares=shares_to_keep(counts, FOR_TRAINING, drawing.ranking))
     ensemble = _trained(world, drawing, model, study)
     if whole:
         return replace(model, ensemble=ensemble)

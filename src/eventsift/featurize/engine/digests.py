@@ -12,12 +12,12 @@ from numba import carray, njit, types
 from numba.extending import intrinsic
 
 EMPTY = np.uint64(0)
-_ODD = np.uint64(0x9E3779B97F4A7C15)
+ODD = np.uint64(0x9E3779B97F4A7C15)
 _SHORT = 12  # The most bytes of text that Arrow holds in line.
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _scramble(x: np.uint64) -> np.uint64:
+def scramble(x: np.uint64) -> np.uint64:
     """SplitMix64's finaliser. It is one-to-one."""
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -26,7 +26,7 @@ def _scramble(x: np.uint64) -> np.uint64:
 
 @njit(cache=True, nogil=True, inline="always")
 def _digest_short(head: np.uint64, tail: np.uint64) -> np.uint64:
-    return _scramble(_scramble(head + _ODD) + tail)
+    return scramble(scramble(head + ODD) + tail)
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -34,10 +34,10 @@ def _digest_long(data: np.ndarray, start: int, stop: int) -> np.uint64:
     state, word, filled = EMPTY, np.uint64(1), 0
     for i in range(start, stop):
         if filled == 7:
-            state, word, filled = _scramble(state + word) * _ODD, np.uint64(1), 0
+            state, word, filled = scramble(state + word) * ODD, np.uint64(1), 0
         word = (word << np.uint64(8)) | np.uint64(data[i])
         filled += 1
-    return _scramble(state + word)
+    return scramble(state + word)
 
 
 @intrinsic
@@ -120,7 +120,7 @@ def _combine(first: np.ndarray, second: np.ndarray, strict: bool) -> np.ndarray:
     digests = np.zeros(len(first), np.uint64)
     for row in range(len(first)):
         if not strict or (first[row] != EMPTY and second[row] != EMPTY):
-            digests[row] = _scramble(_scramble(first[row] + _ODD) + second[row])
+            digests[row] = scramble(scramble(first[row] + ODD) + second[row])
     return digests
 
 

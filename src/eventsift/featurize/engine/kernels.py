@@ -126,7 +126,7 @@ def count_distinct(
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _merge(a: Summary, b: Summary) -> Summary:
+def merge_summaries(a: Summary, b: Summary) -> Summary:
     if b[0] == 0:
         return a
     if a[0] == 0:
@@ -137,8 +137,8 @@ def _merge(a: Summary, b: Summary) -> Summary:
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _add(summary: Summary, value: float) -> Summary:
-    return summary if np.isnan(value) else _merge(summary, (1.0, value, 0.0, value, value))
+def add_value(summary: Summary, value: float) -> Summary:
+    return summary if np.isnan(value) else merge_summaries(summary, (1.0, value, 0.0, value, value))
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -164,7 +164,7 @@ def summarise_past(
         summary, at = _get(carried, key), starts[key]
         for query in range(asked_starts[key], asked_starts[key + 1]):
             while at < hi[query]:
-                summary = _add(summary, values[at])
+                summary = add_value(summary, values[at])
                 at += 1
             _put(summaries, query, summary)
     return summaries
@@ -190,16 +190,16 @@ def summarise_window(
         if mid[query] != cut:
             cut, at, ahead = mid[query], mid[query], NOTHING
             for back in range(1, cut - lo[query] + 1):
-                _put(behind, back, _add(_get(behind, back - 1), values[cut - back]))
+                _put(behind, back, add_value(_get(behind, back - 1), values[cut - back]))
         while at < hi[query]:
-            ahead = _add(ahead, values[at])
+            ahead = add_value(ahead, values[at])
             at += 1
-        _put(summaries, query, _merge(_get(behind, cut - lo[query]), ahead))
+        _put(summaries, query, merge_summaries(_get(behind, cut - lo[query]), ahead))
     return summaries
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _fade(total: float, then: int, now: int, value: float, half_life: int) -> float:
+def fade_and_add(total: float, then: int, now: int, value: float, half_life: int) -> float:
     if total != 0 and now > then:
         total *= np.exp2((then - now) / half_life)
     return total if np.isnan(value) else total + value
@@ -222,7 +222,7 @@ def decay(
         total, then, at = carried[key], carried_time[key], starts[key]
         for query in range(asked_starts[key], asked_starts[key + 1]):
             while at < hi[query]:
-                total = _fade(total, then, times[at], values[at], half_life)
+                total = fade_and_add(total, then, times[at], values[at], half_life)
                 then = max(then, times[at])
                 at += 1
             sums[query] = total

@@ -11,8 +11,14 @@ import numpy as np
 from numba import njit, types
 from numba.typed import Dict
 
-from eventsift.featurize.engine.digests import _ODD, _scramble
-from eventsift.featurize.engine.kernels import NOTHING, Summary, _add, _fade, _merge
+from eventsift.featurize.engine.digests import ODD, scramble
+from eventsift.featurize.engine.kernels import (
+    NOTHING,
+    Summary,
+    add_value,
+    fade_and_add,
+    merge_summaries,
+)
 
 COUNT, FIRST_TIME, LAST_TIME, SUMMARY, DECAYED, LATEST, DISTINCT = range(7)
 DIGEST, BLOCK, SIZE = range(3)  # A row of the key table. A block is its start * 64 + log2(length).
@@ -37,7 +43,7 @@ def new_caches() -> tuple[Any, Any]:
 
 @compiled
 def _named(digest: Any, number: int) -> Any:
-    name = _scramble(np.uint64(digest) + np.uint64(number + 1) * _ODD)
+    name = scramble(np.uint64(digest) + np.uint64(number + 1) * ODD)
     return np.int64(max(name, np.uint64(1)))
 
 
@@ -392,10 +398,16 @@ def read(
                 place = start + at * width
                 value = values[place + word] if word else 1.0
                 if what == SUMMARY:
-                    fold = _add(fold, value)
+                    fold = add_value(fold, value)
                 elif what == DECAYED:
                     then = arena[place - width] if at else _NEVER
-                    fold = _fade(fold[0], then, arena[place], value, over), 0.0, 0.0, 0.0, 0.0
+                    fold = (
+                        fade_and_add(fold[0], then, arena[place], value, over),
+                        0.0,
+                        0.0,
+                        0.0,
+                        0.0,
+                    )
                 elif arena[place + word] != 0 if is_key else value == value:
                     fold = at + 1.0, 0.0, 0.0, 0.0, 0.0
                 at += 1
@@ -418,10 +430,10 @@ def read(
                             break
                 while at > lo:
                     at -= 1
-                    behind = _add(behind, values[start + at * width + word] if word else 1.0)
+                    behind = add_value(behind, values[start + at * width + word] if word else 1.0)
                     if busy and at and at % STEP == 0:
                         _mark(marks, measure, at // STEP, _BEHIND, cut, behind)
-                fold = _merge(behind, fold)
+                fold = merge_summaries(behind, fold)
                 for part in range(5):
                     answers[job, row, part] = fold[part]
     return answers
