@@ -18,7 +18,7 @@ class _Note(event.Listener):
     def on_start(self, started: Any) -> None:
         if not self.said and started.data["dispatcher"].py_func.__module__.startswith("eventsift"):
             self.said = True
-            say("Compiling kernels. This happens once, and takes a few seconds.")
+            say("Compiling kernels on their first use. Later runs skip this.")
 
     def on_end(self, ended: Any) -> None:
         pass

@@ -186,6 +186,8 @@ class Search:
             return []
         self.screen.aim_at(try_out(self.sample, Inputs()).margins)
         others = [n for n in self.family if n in self.screen.bins and n not in kept.features]
+        # Sums and ratios of the winners only repeat them, and make reasons hard to read.
+        others = [n for n in others if self.family[n] != "arithmetic"]
         raw = [n for n in others if self.family[n] == RAW]
         if len(raw) > _WITNESSES:
             raw = self.screen.pick(raw, _WITNESSES, least_z=0, damping=0)
