@@ -122,10 +122,8 @@ def _unlabelled(model: Model, history: History, sides: Sides) -> pl.DataFrame:
     if layout.group:  # A candidate is scored among its rivals.
         unknown = rows[UNIT].is_in(rows[UNIT].filter(unknown).implode())
     found = rows.filter(unknown)
-    if describes_entities(layout) and layout.entity:
-        ids = history.entity_ids(layout)
-        strangers = layout.entity_rows(ids.filter(~ids.is_in(rows[layout.entity].implode())), sides)
-        found = pl.concat([found, identify_rows(layout, strangers).select(found.columns)])
+    if describes_entities(layout):
+        found = pl.concat([found, history.strangers(layout, sides)])
     if not found.height:
         raise InputError(
             "Everything that the model holds has a label. Name a file of rows to score."

@@ -118,6 +118,12 @@ class History:
         events = None if self.events is None else Frame(self.events)
         return Engine(Frame(self.rows), events, sets=set_columns(layout, sides), **rest)
 
+    def strangers(self, layout: Layout, sides: Sides) -> pl.DataFrame:
+        """Rows for the entities that only the log names."""
+        ids = self.entity_ids(layout)
+        ids = ids.filter(~ids.is_in(self.rows[layout.entity or ""].implode()))
+        return identify_rows(layout, layout.entity_rows(ids, sides)).select(self.rows.columns)
+
     def entity_ids(self, layout: Layout) -> pl.Series:
         """Every entity that the rows or the log name."""
         assert layout.entity and self.events is not None

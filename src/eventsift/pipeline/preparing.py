@@ -51,11 +51,7 @@ class Tables:
         history = History(rows, events)
         if positives_only:  # Everyone else is unknown, and stands in for the negatives.
             if describes_entities(layout):
-                others = self.bare_entities(history.entity_ids(layout))
-                others = others.filter(
-                    ~others[layout.entity or ""].is_in(rows[layout.entity or ""].implode())
-                )
-                rows = pl.concat([rows, others.select(rows.columns)])
+                rows = pl.concat([rows, history.strangers(layout, self.sides)])
             history = History(rows.with_columns(pl.col(LABEL).fill_null(0)), events)
         if self.test is not None:
             history = history.plus([counted_once(layout, identify_rows(layout, self.test))], None)
