@@ -69,7 +69,7 @@ class State:
     def of(cls, study: Study, history: History, nodes: list[Node], last_due: int | None) -> "State":
         engine = study.engine
         clock = None if study.ground.hindsight else history.latest()
-        memory = {} if clock is None else engine.remember(nodes, clock)
+        memory = {} if clock is None else engine.remember(nodes, clock + 1)
         blank = History(
             history.rows.clear(), None if history.events is None else history.events.clear()
         )

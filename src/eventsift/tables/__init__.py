@@ -4,7 +4,7 @@ from eventsift.tables.clock import Clock, read_time
 from eventsift.tables.columns import LABEL, TIME, WEIGHT, Column, Role
 from eventsift.tables.durations import describe_duration, format_duration, parse_duration
 from eventsift.tables.layout import Layout
-from eventsift.tables.learning import learn_layout
+from eventsift.tables.learning import Files, learn_layout
 from eventsift.tables.options import TableOptions
 from eventsift.tables.raw import RawTable
 from eventsift.tables.reading import Source, read_table
@@ -18,6 +18,7 @@ __all__ = [
     "WEIGHT",
     "Clock",
     "Column",
+    "Files",
     "Layout",
     "RawTable",
     "Role",

@@ -9,7 +9,7 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.tables.clock import Clock, require_times
 from eventsift.tables.columns import LABEL, TIME, WEIGHT, Column
-from eventsift.tables.joins import Join, Target
+from eventsift.tables.joins import Join, Target, rows_for
 from eventsift.tables.labels import Classes, read_weights
 from eventsift.tables.raw import RawTable, match_column
 from eventsift.tables.reading import Source, read_table
@@ -206,6 +206,7 @@ class Layout:
             side = side.drop(set(join.brings) - needed.difference(frame.columns), strict=False)
             if not set(join.brings).intersection(side.columns):
                 continue
+            side = rows_for(frame[join.left[target]], side)
             if table:
                 join.check_matches(frame[join.left[target]], target, side, table)
             if not join.many:

@@ -2,8 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -15,6 +15,17 @@ class RawTable:
     frame: pl.DataFrame
     name: str
     parts: tuple[tuple[str, int], ...] = ()  # The files of a folder, and their numbers of rows.
+    first: int = 0  # For a part of the table: its first row there,
+    step: int = 1  # and how far apart its rows lie.
+
+    def slices(self, rows: int) -> Iterator["RawTable"]:
+        for first in range(0, self.frame.height, rows):
+            yield replace(self, frame=self.frame.slice(first, rows), first=first)
+
+    def thinned(self, most: int) -> "RawTable":
+        """At most this many rows, from all over the table."""
+        step = -(-self.frame.height // most)
+        return self if step < 2 else replace(self, frame=self.frame.gather_every(step), step=step)
 
     def find(self, column: str, option: str) -> str:
         """The table's own spelling of `column`, which the user gave with `option`."""
@@ -22,6 +33,7 @@ class RawTable:
 
     def where(self, index: int) -> str:
         """The file and the row, counted from 1 below the header."""
+        index = self.first + index * self.step
         for name, height in self.parts:
             if index < height:
                 return f"{name}, row {index + 1}"
