@@ -32,6 +32,7 @@ class Kind:
     internal: bool = False  # Only composites may use it: alone it would break a rule.
     rewrite: Callable[["Spec"], "Spec | None"] | None = None  # Into simpler specs, if need be.
     learn: Callable[..., Any] | None = None  # Builds a lookup's table.
+    of_everyone: bool = False  # That table has an entry for every entity, so a sample will not do.
     parts: tuple[str, ...] = ()  # Templates for the columns of a vector.
 
 

@@ -1,9 +1,10 @@
-"""Rows to score, with an engine that has seen everything they may see."""
+"""From the files of a command that scores to a batch."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,16 +12,24 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import find_sorted
-from eventsift.featurize.engine.evaluator import Engine
+from eventsift.featurize.engine.evaluator import Engine, SetColumn
 from eventsift.featurize.engine.frames import HELD, ROW, UNIT, Frame
+from eventsift.pipeline.batch import Batch
 from eventsift.pipeline.familiarity import warn_if_unfamiliar
 from eventsift.pipeline.history import (
     History,
     counted_once,
     identify_events,
     identify_rows,
+    named_in,
     set_columns,
+    strangers,
+    distinct,
+    without_labels,
 )
+from eventsift.pipeline.large import reading
+from eventsift.pipeline.large.scoring import LargeBatch
+from eventsift.pipeline.large.staging import shape_of, worker_for
 from eventsift.pipeline.options import listed, thread_count
 from eventsift.pipeline.preparing import describes_entities
 from eventsift.progress import say, steps
@@ -28,34 +37,6 @@ from eventsift.tables import LABEL, TIME, Sides, Source
 
 if TYPE_CHECKING:
     from eventsift.pipeline.model import Model
-
-_PIECE_CELLS = 150_000_000  # Rows times features that are held at once.
-
-
-@dataclass(frozen=True, eq=False)
-class Batch:
-    engine: Engine
-    rows: pl.DataFrame  # Typed. Any labels in it are for measuring: the engine never has them.
-    keys: pl.DataFrame  # As the user typed them.
-    width: int  # The number of features.
-
-    def each(self, compute: Callable[[Frame], pl.DataFrame]) -> pl.DataFrame:
-        """Compute on pieces of whole groups, and give the results in the order of the input."""
-        pieces = list(self._pieces())
-        if len(pieces) == 1:
-            own = self.engine.rows
-            # Features of a frame on itself take a shorter way.
-            same = (
-                own.timed and len(own) == self.rows.height and own.table[ROW].equals(self.rows[ROW])
-            )
-            return compute(own if same and self.engine.memory else Frame(self.rows.drop(LABEL)))
-        parts = [compute(Frame(self.rows.drop(LABEL)[rows])) for rows in steps(pieces, "Scoring")]
-        return pl.concat(parts)[np.argsort(np.concatenate(pieces))]
-
-    def _pieces(self) -> Iterator[np.ndarray]:
-        count = self.rows.height * self.width // _PIECE_CELLS + 1
-        piece = self.rows[UNIT].to_numpy() % np.uint64(count)
-        return (np.flatnonzero(piece == number) for number in range(count))
 
 
 def prepare(
@@ -85,7 +66,7 @@ def prepare(
     added = [] if history is None else _read_history(model, history, sides)
     log = None if events is None else identify_events(layout, layout.read_events(events, sides))
     if rows is None:
-        typed = _unlabelled(model, model.state.history.plus(added, log), sides)
+        typed = _unlabelled(model, added, log, sides)
         keys = typed.select(typed[key] for key in layout.keys)
     else:
         typed, keys = layout.read_rows(rows, sides, labelled=labelled)
@@ -94,12 +75,18 @@ def prepare(
         if layout.rows_time:
             blind = typed.with_columns(pl.lit(None, pl.Float32).alias(LABEL))
             added.append(counted_once(layout, blind))
-    engine = _engine(model, typed, added, log, sides)
     if not layout.rows_time:
         held = find_sorted(model.held_rows, typed[ROW].to_numpy()) >= 0
         typed = typed.with_columns(pl.Series(HELD, held))
-    width = len(model.ensemble.recipe.inputs.nodes)
-    return Batch(replace(engine, threads=thread_count(threads)), typed, keys, width)
+    state, nodes, threads = model.state, model.ensemble.recipe.inputs.nodes, thread_count(threads)
+    sets = model.sets if sides is model.sides else set_columns(layout, sides)
+    new = max(typed.height, sum(table.height for table in added)) + (0 if log is None else len(log))
+    if not state.pieces and new <= reading.MOST_HELD:
+        engine = _engine(model, typed, added, log, sets)
+        return Batch(replace(engine, threads=threads), typed, keys, len(nodes))
+    worker = replace(worker_for(state.blank, sets, state.release, state.tables), threads=threads)
+    shape = shape_of(layout, state.blank)
+    return LargeBatch(worker, typed, keys, len(nodes), nodes, shape, state, added, log)
 
 
 def _read_history(model: Model, source: Source, sides: Sides) -> list[pl.DataFrame]:
@@ -114,16 +101,15 @@ def _read_history(model: Model, source: Source, sides: Sides) -> list[pl.DataFra
     return [counted_once(layout, identify_rows(layout, rows))]
 
 
-def _unlabelled(model: Model, history: History, sides: Sides) -> pl.DataFrame:
-    layout, rows = model.layout, history.rows
-    unknown = rows[LABEL].is_null()
-    if model.options["positives_only"]:
-        unknown |= rows[LABEL] == 0
-    if layout.group:  # A candidate is scored among its rivals.
-        unknown = rows[UNIT].is_in(rows[UNIT].filter(unknown).implode())
-    found = rows.filter(unknown)
+def _unlabelled(
+    model: Model, added: list[pl.DataFrame], log: pl.DataFrame | None, sides: Sides
+) -> pl.DataFrame:
+    layout = model.layout
+    rows = History(model.state.held_rows()).plus(added, None).rows
+    found = without_labels(layout, rows, positives_only=model.options["positives_only"])
     if describes_entities(layout):
-        found = pl.concat([found, history.strangers(layout, sides)])
+        named = [named_in(layout, events) for events in chain(model.state.logs(), [log])]
+        found = pl.concat([found, strangers(layout, sides, rows, distinct(named))])
     if not found.height:
         raise InputError(
             "Everything that the model holds has a label. Name a file of rows to score."
@@ -136,12 +122,11 @@ def _engine(
     asked: pl.DataFrame,
     added: list[pl.DataFrame],
     log: pl.DataFrame | None,
-    sides: Sides,
+    sets: dict[str, SetColumn],
 ) -> Engine:
     """Resume the saved state if all that is new comes after it. Otherwise replay the history."""
     state, layout = model.state, model.layout
-    sets = model.sets if sides is model.sides else set_columns(layout, sides)
-    if not added and log is None and sides is model.sides:
+    if not added and log is None and sets is model.sets:
         return model.engine
     new = [asked, *added, *([] if log is None or not layout.events_time else [log])]
     resumes = state.clock is not None and all((table[TIME] > state.clock).all() for table in new)

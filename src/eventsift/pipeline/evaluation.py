@@ -6,8 +6,10 @@ import numpy as np
 import polars as pl
 
 from eventsift.errors import InputError
+from eventsift.featurize.engine.digests import find_sorted
 from eventsift.featurize.engine.frames import ROW, UNIT
-from eventsift.pipeline.batches import Batch, prepare
+from eventsift.pipeline.batch import Batch
+from eventsift.pipeline.batches import prepare
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import choose_metric
 from eventsift.pipeline.preparing import describes_entities
@@ -66,10 +68,10 @@ def evaluate_model(
 
 
 def _trained_on(model: Model, batch: Batch) -> np.ndarray:
-    held, due = model.state.history.rows.drop_nulls(LABEL), model.state.last_due
+    known_by, due = UNIT if describes_entities(model.layout) else ROW, model.state.last_due
+    held = model.state.held_rows([known_by, LABEL, TIME]).drop_nulls(LABEL)
     held = held if due is None else held.filter(pl.col(TIME) <= due)
-    known_by = UNIT if describes_entities(model.layout) else ROW
-    seen = batch.rows[known_by].is_in(held[known_by].implode())
+    seen = find_sorted(np.sort(held[known_by]), batch.rows[known_by].to_numpy()) >= 0
     return batch.rows[UNIT].is_in(batch.rows[UNIT].filter(seen).implode()).to_numpy()
 
 

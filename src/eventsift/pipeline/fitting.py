@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 
 from eventsift.errors import InputError
-from eventsift.featurize.specs import Node, columns_of
+from eventsift.featurize.specs import Node, columns_of, formula
 from eventsift.learners import Setup
 from eventsift.pipeline.familiarity import usual_values
 from eventsift.pipeline.folder import load_model
+from eventsift.pipeline.history import History
+from eventsift.pipeline.large.finishing import over_everything
+from eventsift.pipeline.large.reading import Reading
+from eventsift.pipeline.large.shelving import Shelved
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import Tables, last_due, study_of
@@ -47,15 +51,23 @@ def _fit(source: Source, given: dict[str, Any]) -> tuple[Model, Study]:
         raise InputError("Name the column to predict with --label.")
     budget = _budget(options.budget)
 
-    tables = Tables.read(source, options)
+    reading = Reading.of(source, options)
+    tables, everything, words = reading.searched, reading.everything, reading.words
+    shelved = everything if isinstance(everything, Shelved) else None
     if like:
         _check_alike(like, tables.layout)
     watch.lap("read")
-    history = tables.history(options.positives_only)
-    study = study_of(tables, history, options)
+
+    def studied(tables: Tables) -> tuple[History, Study]:
+        history = tables.history(options.positives_only)
+        return history, study_of(tables, history, options, partial=shelved is not None)
+
+    history, study = studied(tables)
+    _check_reach(study, like)
     splits = study.plan.outer(study.cases)
     split_in_words = study.plan.describe(splits, study.cases)
     say(f"Split: {split_in_words}")
+    split_in_words += f" The search and this estimate used {words}." if words else ""
     watch.lap("encode")
 
     drift = _drift(tables, study)
@@ -66,23 +78,31 @@ def _fit(source: Source, given: dict[str, Any]) -> tuple[Model, Study]:
         warn(f"Left out {column!r}: {reason}. To bring it back, give it a role with --role.")
     for caution in recipe.findings["cautions"]:
         warn(caution)
-    if recipe.left_out:  # Rows to score will lack these columns, so they identify nothing.
+    if recipe.left_out or isinstance(everything, Tables):
+        tables = everything if isinstance(everything, Tables) else tables
+        # Rows to score will lack these columns, so they identify nothing.
         tables = tables.without(recipe.left_out)
-        history = tables.history(options.positives_only)
-        study = study_of(tables, history, options)
+        history, study = studied(tables)
+    if shelved and recipe.left_out:
+        shelved.leave_out(recipe.left_out)
     watch.lap("search")
 
-    sample = Sample(study, FOR_TRAINING)
-    sample.dataset(recipe.inputs, study.engine)
+    nodes, due = recipe.inputs.nodes, last_due(tables, options)
+    layout, kept = _narrowed(tables.layout, nodes, study)
+    summary = summarise(study, recipe, held_out, split_in_words, drift)
+    if shelved:
+        sample, state, summary["data"] = over_everything(shelved, study, recipe.inputs, kept, due)
+        study = sample.study
+    else:
+        sample = Sample(study, FOR_TRAINING)
+        sample.dataset(recipe.inputs, study.engine)
     watch.lap("features")
     ensemble = train(recipe, sample)
     del sample
     watch.lap("train")
 
-    nodes = recipe.inputs.nodes
-    layout, kept = _narrowed(tables.layout, nodes, study)
-    state = State.of(study, history.keeping(kept), nodes, last_due(tables, options))
-    summary = summarise(study, recipe, held_out, split_in_words, drift)
+    if not shelved:
+        state = State.of(study, history.keeping(kept), nodes, due)
     usual = usual_values(
         tables.rows, [c for c in layout.rows.values() if c.name in columns_of(nodes)]
     )
@@ -90,6 +110,16 @@ def _fit(source: Source, given: dict[str, Any]) -> tuple[Model, Study]:
     summary |= {"fitted_at": watch.started, "seconds": watch.laps}
     sides = replace(tables.sides, layout=layout)
     return Model(layout, sides, ensemble, state, summary, scores, options.to_json(), usual), study
+
+
+def _check_reach(study: Study, like: Model | None) -> None:
+    required = like.ensemble.recipe.inputs.nodes if like else study.settings.given
+    if lost := [node for node in required if not study.ground.reaches(node)]:
+        way_out = "Fit without --like" if like else "Leave it out of --features"
+        raise InputError(
+            f"{formula(lost[0])} needs the whole history in memory, and this one is too large. "
+            f"{way_out}, or use a shorter period."
+        )
 
 
 def _budget(length: str | float | None) -> Budget:

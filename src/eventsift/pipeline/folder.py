@@ -15,10 +15,12 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from eventsift.errors import InputError
+from eventsift.featurize.engine.evaluator import Table
 from eventsift.featurize.engine.labels import Release
 from eventsift.featurize.specs import to_json
 from eventsift.learners import Setup
 from eventsift.pipeline.history import History
+from eventsift.pipeline.large.pieces import Pieces
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import thread_count
 from eventsift.pipeline.state import Outside, State
@@ -99,10 +101,13 @@ def _carry_over(earlier: Path, draft: Path) -> None:
 
 def _write(model: Model, folder: Path) -> None:
     state, ensemble, layout = model.state, model.ensemble, model.layout
-    history = state.read_history() if state.outside else state.history
-    history.rows.write_parquet(folder / "rows.parquet", compression="lz4")
-    if history.events is not None:
-        history.events.write_parquet(folder / "events.parquet", compression="lz4")
+    if state.pieces:
+        state.pieces.copy_to(folder)
+    else:
+        history = state.read_history() if state.outside else state.history
+        history.rows.write_parquet(folder / "rows.parquet", compression="lz4")
+        if history.events is not None:
+            history.events.write_parquet(folder / "events.parquet", compression="lz4")
     model.held_out.write_parquet(folder / "held_out.parquet")
     model.sides.save(folder, [*layout.rows, *layout.events])
     graph = {} if ensemble.graph_nodes is None else {"graph": {"nodes": ensemble.graph_nodes}}
@@ -126,6 +131,7 @@ def _write(model: Model, folder: Path) -> None:
         "clock": state.clock,
         "last_due": state.last_due,
         "outside": state.outside and asdict(state.outside),
+        "pieces": state.pieces and state.pieces.count,
         "usual": model.usual,
         **names,
     }
@@ -198,22 +204,9 @@ def _regular(folder: Path, name: str, present: list[str]) -> Path:
 
 def _read(folder: Path, index: dict[str, Any], threads: int) -> Model:
     layout, recipe = Layout.from_json(index["layout"]), Recipe.from_json(index["recipe"])
-    # Read now and parsed on demand, so that a new fit into the folder cannot change them.
-    stems = ["rows", "events"] if layout.events_entity else ["rows"]
-    stored = [(folder / f"{stem}.parquet").read_bytes() for stem in stems]
-
-    def read_history() -> History:
-        return History(*(pl.read_parquet(io.BytesIO(data)) for data in stored))
-
-    blank = History(*(pl.DataFrame(schema=pl.read_parquet_schema(io.BytesIO(d))) for d in stored))
     tables = read_arrays(folder / "tables.safetensors", index["tables"])
     graph_nodes = tables.pop("graph", {}).get("nodes")
-    release = Release(index["release"]["delay"], tuple(index["release"]["edges"]))
-    memory = read_arrays(folder / "memory.safetensors", index["memory"])
-    outside = index.get("outside")
-    outside = outside and Outside(**outside | {"read": tuple(outside["read"])})
-    clock, last_due = index["clock"], index["last_due"]
-    state = State(read_history, blank, release, tables, memory, clock, last_due, outside)
+    state = _read_state(folder, index, tables, has_log=layout.events_entity is not None)
     learners = [
         [
             member.kind.load(
@@ -234,3 +227,27 @@ def _read(folder: Path, index: dict[str, Any], threads: int) -> Model:
         index["usual"],
         (folder / REPORT).read_text(encoding="utf-8") if (folder / REPORT).is_file() else None,
     )
+
+
+def _read_state(
+    folder: Path, index: dict[str, Any], tables: dict[str, Table], *, has_log: bool
+) -> State:
+    release = Release(index["release"]["delay"], tuple(index["release"]["edges"]))
+    if count := index.get("pieces"):
+        if count > len(index["files"]):
+            raise ValueError("pieces of its history are missing")
+        pieces = Pieces.open(folder, count, has_log=has_log)
+        return State.in_pieces(pieces, release, tables, index["last_due"])
+    # Read now and parsed on demand, so that a new fit into the folder cannot change them.
+    stems = ["rows", "events"] if has_log else ["rows"]
+    stored = [(folder / f"{stem}.parquet").read_bytes() for stem in stems]
+
+    def read_history() -> History:
+        return History(*(pl.read_parquet(io.BytesIO(data)) for data in stored))
+
+    blank = History(*(pl.DataFrame(schema=pl.read_parquet_schema(io.BytesIO(d))) for d in stored))
+    memory = read_arrays(folder / "memory.safetensors", index["memory"])
+    outside = index.get("outside")
+    outside = outside and Outside(**outside | {"read": tuple(outside["read"])})
+    clock, last_due = index["clock"], index["last_due"]
+    return State(read_history, blank, release, tables, memory, clock, last_due, outside)

@@ -1,6 +1,6 @@
 """The rows and events that a model has seen, and how new ones join them exactly once."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,13 +21,24 @@ def _content(table: pl.DataFrame, names: Collection[str | None]) -> np.ndarray:
     return digests
 
 
+def _row_content(layout: Layout, rows: pl.DataFrame) -> np.ndarray:
+    return _content(rows, [*layout.keys, layout.group, layout.item, *layout.own_rows, TIME])
+
+
+def _unit(layout: Layout) -> str | None:
+    return layout.group or (None if layout.rows_time else layout.entity)
+
+
+def units_of(layout: Layout, rows: pl.DataFrame) -> np.ndarray:
+    return digest_column(rows[unit]) if (unit := _unit(layout)) else _row_content(layout, rows)
+
+
 def identify_rows(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
     """Add the digests by which a row is known again and kept with its like."""
-    content = _content(rows, [*layout.keys, layout.group, layout.item, *layout.own_rows, TIME])
-    unit = layout.group or (None if layout.rows_time else layout.entity)
+    content = _row_content(layout, rows)
     rows = rows.with_columns(
         pl.Series(ROW, content),
-        pl.Series(UNIT, digest_column(rows[unit]) if unit else content),
+        pl.Series(UNIT, units_of(layout, rows) if _unit(layout) else content),
         pl.lit(True).alias(HELD),
     )
     if layout.group and layout.rows_time:  # Candidates must not see each other's labels.
@@ -103,6 +114,14 @@ class History:
 
         return History(narrow(self.rows), None if self.events is None else narrow(self.events))
 
+    def blank(self) -> "History":
+        """Its columns, without rows."""
+        return History(self.rows.clear(), None if self.events is None else self.events.clear())
+
+    @property
+    def size(self) -> int:
+        return self.rows.height + (0 if self.events is None else self.events.height)
+
     def latest(self) -> int | None:
         """The time of the last row or event, if the rows have a time."""
         if TIME not in self.rows.columns:
@@ -118,18 +137,39 @@ class History:
         events = None if self.events is None else Frame(self.events)
         return Engine(Frame(self.rows), events, sets=set_columns(layout, sides), **rest)
 
-    def strangers(self, layout: Layout, sides: Sides) -> pl.DataFrame:
-        """Rows for the entities that only the log names."""
-        ids = self.entity_ids(layout)
-        ids = ids.filter(~ids.is_in(self.rows[layout.entity or ""].implode()))
-        return identify_rows(layout, layout.entity_rows(ids, sides)).select(self.rows.columns)
-
     def entity_ids(self, layout: Layout) -> pl.Series:
         """Every entity that the rows or the log name."""
-        assert layout.entity and self.events is not None
-        in_log = [self.events[name] for name in (layout.entity, layout.counterpart) if name]
-        named = pl.concat([self.rows[layout.entity], *in_log])
-        return named.gather(encode(digest_column(named)).first)
+        return distinct([self.rows[layout.entity or ""], *_names(layout, self.events)])
+
+
+def distinct(ids: Iterable[pl.Series]) -> pl.Series:
+    """Each id once, in the order of first mention."""
+    named = pl.concat([pl.Series([], dtype=pl.String), *ids])
+    return named.gather(encode(digest_column(named)).first)
+
+
+def _names(layout: Layout, events: pl.DataFrame | None) -> list[pl.Series]:
+    columns = filter(None, (layout.entity, layout.counterpart))
+    return [] if events is None else [events[name] for name in columns]
+
+
+def named_in(layout: Layout, events: pl.DataFrame | None) -> pl.Series:
+    """The entities that these events name."""
+    return distinct(_names(layout, events))
+
+
+def strangers(layout: Layout, sides: Sides, rows: pl.DataFrame, ids: pl.Series) -> pl.DataFrame:
+    """Rows for those of these entities that have none."""
+    ids = ids.filter(~ids.is_in(rows[layout.entity or ""].implode()))
+    bare = identify_rows(layout, layout.entity_rows(ids, sides))
+    return pl.DataFrame([bare[name] for name in rows.columns]) if len(ids) else rows.clear()
+
+
+def without_labels(layout: Layout, rows: pl.DataFrame, *, positives_only: bool) -> pl.DataFrame:
+    unknown = rows[LABEL].is_null() | ((rows[LABEL] == 0) & positives_only)
+    if layout.group:  # A candidate is scored among its rivals.
+        unknown = rows[UNIT].is_in(rows[UNIT].filter(unknown).implode())
+    return rows.filter(unknown)
 
 
 def set_columns(layout: Layout, sides: Sides) -> dict[str, SetColumn]:

@@ -14,7 +14,8 @@ from eventsift.errors import InputError
 from eventsift.featurize.engine.evaluator import Engine, SetColumn
 from eventsift.featurize.engine.frames import ROW, Frame
 from eventsift.pipeline import results
-from eventsift.pipeline.batches import Batch, prepare
+from eventsift.pipeline.batch import Batch
+from eventsift.pipeline.batches import prepare
 from eventsift.pipeline.given_features import as_column
 from eventsift.pipeline.history import History, set_columns
 from eventsift.pipeline.state import State
@@ -134,7 +135,7 @@ class Model:
 
     @cached_property
     def held_rows(self) -> np.ndarray:
-        return np.sort(self.state.history.rows[ROW].to_numpy())
+        return np.sort(self.state.held_rows([ROW])[ROW].to_numpy())
 
     def engine_over(self, history: History, sets: dict[str, SetColumn]) -> Engine:
         events = None if history.events is None else Frame(history.events)

@@ -12,11 +12,11 @@ from eventsift.featurize.engine.frames import HELD, ROW, Frame
 from eventsift.featurize.engine.labelled_entities import LabelledEntities
 from eventsift.featurize.engine.labels import Release
 from eventsift.featurize.families import Ground
-from eventsift.pipeline.history import History, counted_once, identify_events, identify_rows
+from eventsift.pipeline.history import History, counted_once, identify_events, identify_rows, named_in, strangers
 from eventsift.pipeline.options import FitOptions
 from eventsift.progress import say
 from eventsift.selection.study import Labelled, Study
-from eventsift.tables import LABEL, TIME, WEIGHT, Layout, RawTable, Sides, Source, learn_layout
+from eventsift.tables import LABEL, TIME, WEIGHT, Files, Layout, RawTable, Sides, Source, read_table
 from eventsift.validation.splits import Plan, block_edges, parse_method
 
 _UNLABELLED_ROWS = 20_000
@@ -35,23 +35,33 @@ class Tables:
 
     @classmethod
     def read(cls, source: Source, options: FitOptions) -> "Tables":
-        layout, sides, rows, events = learn_layout(options, source, options.events)
-        test = None
-        if options.test is not None:
-            sides = sides.refreshed(layout, options.test_join)
-            test = layout.read_rows(options.test, sides, labelled=False)[0]
-        elif options.test_join:
-            raise InputError("--test-join refreshes a side table for --test. Add --test.")
-        return cls(layout, sides, rows, events, test)
+        return cls.of(Files.learn(options, source, options.events), read_test(options), options)
 
-    def history(self, positives_only: bool) -> History:
+    @classmethod
+    def of(cls, files: Files, test: RawTable | None, options: FitOptions) -> "Tables":
+        layout, sides, (rows, events) = files.layout, files.sides, files.typed()
+        if test is None:
+            return cls(layout, sides, rows, events, None)
+        sides = sides.refreshed(layout, options.test_join)
+        return cls(layout, sides, rows, events, layout.read_rows(test, sides, labelled=False)[0])
+
+    def parts(self) -> dict[str, pl.DataFrame]:
+        every = {"rows": self.rows, "events": self.events, "test": self.test}
+        return {name: table for name, table in every.items() if table is not None}
+
+    def blank(self) -> "Tables":
+        return replace(self, **{name: table.clear() for name, table in self.parts().items()})  # type: ignore[arg-type]
+
+    def history(self, positives_only: bool, named: pl.Series | None = None) -> History:
+        """`named` are the entities that the log names, if it is not among these tables."""
         layout = self.layout
         rows = counted_once(layout, identify_rows(layout, self.rows))
         events = None if self.events is None else identify_events(layout, self.events)
         history = History(rows, events)
         if positives_only:  # Everyone else is unknown, and stands in for the negatives.
             if describes_entities(layout):
-                rows = pl.concat([rows, history.strangers(layout, self.sides)])
+                named = named_in(layout, events) if named is None else named
+                rows = pl.concat([rows, strangers(layout, self.sides, rows, named)])
             history = History(rows.with_columns(pl.col(LABEL).fill_null(0)), events)
         if self.test is not None:
             history = history.plus([counted_once(layout, identify_rows(layout, self.test))], None)
@@ -66,6 +76,15 @@ class Tables:
 
     def bare_entities(self, ids: pl.Series) -> pl.DataFrame:
         return identify_rows(self.layout, self.layout.entity_rows(ids, self.sides))
+
+
+def read_test(options: FitOptions) -> RawTable | None:
+    if options.test is not None:
+        encoding = options.encoding or "utf-8"
+        return read_table(options.test, name="the table of rows", encoding=encoding)
+    if options.test_join:
+        raise InputError("--test-join refreshes a side table for --test. Add --test.")
+    return None
 
 
 def describes_entities(layout: Layout) -> bool:
@@ -94,7 +113,8 @@ def last_due(tables: Tables, options: FitOptions) -> int | None:
     return as_of - delay
 
 
-def study_of(tables: Tables, history: History, options: FitOptions) -> Study:
+def study_of(tables: Tables, history: History, options: FitOptions, *, partial: bool = False) -> Study:
+    """`partial` tables are a sample of a history that is never in memory whole."""
     layout, settings = tables.layout, options.settings(tables.layout)
     labels, due = history.labels(), last_due(tables, options)
     usable = ~np.isnan(labels)
@@ -117,9 +137,9 @@ def study_of(tables: Tables, history: History, options: FitOptions) -> Study:
         everyone = tables.bare_entities(history.entity_ids(layout))
         engine = replace(engine, entities=Frame(everyone))
         engine = LabelledEntities.of(engine, entity, labelled.frame)
-        strangers = everyone.filter(~everyone[entity].is_in(history.rows[entity].implode()))
+        others = everyone.filter(~everyone[entity].is_in(history.rows[entity].implode()))
         pool = pl.concat(
-            [pool, strangers.select(pool.columns).with_columns(pl.lit(False).alias(HELD))]
+            [pool, others.select(pool.columns).with_columns(pl.lit(False).alias(HELD))]
         )
     chance = uniform(pool[ROW].to_numpy(writable=True), settings.seed)
     pool = pool.filter(chance < _UNLABELLED_ROWS / max(pool.height, 1))
@@ -129,7 +149,9 @@ def study_of(tables: Tables, history: History, options: FitOptions) -> Study:
             "Add rows with an empty label, or give them with --test."
         )
 
-    ground = Ground(engine, layout, options.hindsight, options.timezone, plan.later_share < 0.8)
+    same_period = plan.later_share < 0.8
+    ground = Ground(engine, layout, options.hindsight, options.timezone, same_period, partial)
+    settings = replace(settings, pseudo_labels=False) if partial else settings
     study = Study(
         ground, plan, settings, labels, rows, labelled, Frame(pool) if pool.height else None
     )

@@ -1,6 +1,6 @@
 """What a model remembers of its data: the history, and what was computed from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
@@ -13,6 +13,7 @@ from eventsift.featurize.engine.labels import Release
 from eventsift.featurize.engine.sweep import Memory
 from eventsift.featurize.specs import Node
 from eventsift.pipeline.history import History, identify_events
+from eventsift.pipeline.large.pieces import Pieces
 from eventsift.pipeline.preparing import Tables
 from eventsift.progress import warn
 from eventsift.selection.study import Study
@@ -64,17 +65,33 @@ class State:
     clock: int | None  # The history's last moment; None if the sweeps cannot be resumed.
     last_due: int | None  # With a label delay, younger rows were not trained on.
     outside: Outside | None = None  # `read_history` then gives those tables without rows.
+    pieces: Pieces | None = None  # A history too large to hold, which scoring reads in turn.
 
     @classmethod
     def of(cls, study: Study, history: History, nodes: list[Node], last_due: int | None) -> "State":
         engine = study.engine
         clock = None if study.ground.hindsight else history.latest()
         memory = {} if clock is None else engine.remember(nodes, clock + 1)
-        blank = History(
-            history.rows.clear(), None if history.events is None else history.events.clear()
-        )
         tables = engine.freeze(nodes)
-        return cls(lambda: history, blank, engine.release, tables, memory, clock, last_due)
+        return cls(lambda: history, history.blank(), engine.release, tables, memory, clock, last_due)
+
+    @classmethod
+    def in_pieces(
+        cls, pieces: Pieces, release: Release, tables: dict[str, Table], last_due: int | None
+    ) -> "State":
+        return cls(pieces.history, pieces.blank(), release, tables, {}, None, last_due, None, pieces)
+
+    def held_rows(self, columns: Collection[str] | None = None) -> pl.DataFrame:
+        """The history's rows, with at least those of these columns that they have."""
+        return self.pieces.whole("rows", columns) if self.pieces else self.history.rows
+
+    def logs(self) -> Iterator[pl.DataFrame | None]:
+        """The history's events, a part at a time."""
+        if not self.pieces:
+            yield self.history.events
+            return
+        for piece in range(self.pieces.count):
+            yield self.pieces.piece(piece, ["events"]).events
 
     @cached_property
     def history(self) -> History:

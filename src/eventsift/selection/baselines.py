@@ -21,7 +21,7 @@ def first_rungs(ground: Ground) -> dict[str, Node]:
     if not ground.layout.item:
         return {}
     rungs = {"ctr": rate(ground, (ground.layout.item,)), "als": paired(ground, "als")}
-    return {name: spec for name, spec in rungs.items() if spec}
+    return {name: spec for name, spec in rungs.items() if spec and ground.reaches(spec)}
 
 
 def blended_rates(ground: Ground, winners: list[Node]) -> Spec:

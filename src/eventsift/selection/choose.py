@@ -96,7 +96,8 @@ def _find_inputs(
             findings["repairs"].append(
                 {"column": repair.column, "action": repair.action, "kept": kept}
             )
-    if group:
+    # Its confidences each take two passes over a large history, and add little to the trees.
+    if group and (not ground.partial or "ctr_blend" in settings.models):
         baselines["ctr_blend"] = mixed = blended_rates(ground, list(trial.gains))
         family[mixed] = "label rates"
         inputs = replace(trial.inputs, features=(*trial.inputs.features, mixed))

@@ -29,6 +29,7 @@ def line_up(study: Study, trial: Trial, baselines: dict[str, Node]) -> list[Memb
         if name in BASELINES:
             if name not in baselines:
                 needs = "--events, --entity and an item in the log" if name == "als" else "--group"
+                needs = "a history that is held in memory" if study.ground.partial else needs
                 raise InputError(f"--models {name} ranks items, and needs {needs}.")
             members.append(Member(name, name, {"column": inputs.features.index(baselines[name])}))
         elif study.layout.group and name in _RANKING_OBJECTIVES and "objective" not in params:

@@ -88,7 +88,7 @@ class Search:
         fresh: dict[Node, str] = {}
         for family, propose in FAMILIES.items():
             unseen = (n for n in propose(self.ground, focus) if n not in self.screen.bins)
-            for node in islice(unseen, per_family):
+            for node in islice(filter(self.ground.reaches, unseen), per_family):
                 fresh.setdefault(node, HIDDEN if self._hides_identity(node) else family)
         self.family = fresh | self.family
         self.tried += len(fresh)

@@ -66,7 +66,8 @@ class Files:
         check_room(cells * _CELL_BYTES, f"Work on {' and '.join(one.name for one in raw.values())}")
         rows, _ = layout.read_rows(raw["rows"], self.sides, labelled=True)
         events = layout.read_events(raw["events"], self.sides) if "events" in raw else None
-        _check_labels(layout, rows, raw["rows"].name)
+        _check_weights(layout, rows, raw["rows"])
+        check_one_label(layout, rows, raw["rows"])
         return rows, events
 
 
@@ -156,23 +157,27 @@ def _check_purposes(layout: Layout, names: Names) -> None:
         )
 
 
-def _check_labels(layout: Layout, rows: pl.DataFrame, table: str) -> None:
-    labelled = rows.drop_nulls(LABEL)
-    if layout.weight and layout.label and not (labelled[WEIGHT] > 0).any():
+def _check_weights(layout: Layout, rows: pl.DataFrame, raw: RawTable) -> None:
+    if layout.weight and layout.label and not (rows.drop_nulls(LABEL)[WEIGHT] > 0).any():
         raise InputError(
-            f"{table}: column {layout.weight!r} is 0 in every labelled row. Give some rows a "
+            f"{raw.name}: column {layout.weight!r} is 0 in every labelled row. Give some rows a "
             "weight, or leave out --weight."
         )
-    if layout.entity and not layout.group and not layout.rows_time:
-        entities = pl.DataFrame([labelled[layout.entity], labelled[LABEL]]).unique()[layout.entity]
-        torn = entities.filter(entities.is_duplicated())
-        if len(torn):
-            places = (rows[layout.entity] == torn.min()).arg_true() + 1
-            raise InputError(
-                f"{table}, rows {listing(places.cast(pl.String).to_list())}: {layout.entity} "
-                f"{torn.min()!r} is labelled both ways in column {layout.label!r}. Keep one "
-                "label, or give the rows a time of their own with --time."
-            )
+
+
+def check_one_label(layout: Layout, rows: pl.DataFrame, raw: RawTable | None = None) -> None:
+    """An entity without a time has one label. With `raw`, the message names its rows."""
+    if not layout.entity or layout.group or layout.rows_time:
+        return
+    entities = pl.DataFrame([rows[layout.entity], rows[LABEL]]).drop_nulls().unique()[layout.entity]
+    torn = entities.filter(entities.is_duplicated())
+    if len(torn):
+        places = (rows[layout.entity] == torn.min()).arg_true() * (raw.step if raw else 1) + 1
+        where = f"{raw.name}, rows {listing(places.cast(pl.String).to_list())}: " if raw else ""
+        raise InputError(
+            f"{where}{layout.entity} {torn.min()!r} is labelled both ways in column "
+            f"{layout.label!r}. Keep one label, or give the rows a time of their own with --time."
+        )
 
 
 def _say_roles(raw: RawTable, columns: dict[str, Column]) -> None:

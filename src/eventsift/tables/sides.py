@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,6 +34,11 @@ class Sides:
         members = table.select(key=table[KEY], value=table[column], weight=weight)
         strongest = members.drop_nulls("value").group_by("key", "value").max()
         return strongest.sort("key", "value")
+
+    def unchecked(self) -> Sides:
+        """For a part of a table, which may well hold only keys that the side tables lack."""
+        joins = tuple(replace(join, matched={}) for join in self.layout.joins)
+        return Sides(replace(self.layout, joins=joins), self.tables)
 
     def refreshed(self, layout: Layout, updates: Iterable[str | tuple[str, Source]]) -> Sides:
         """Add rows to side tables. They replace those with the same key (and time, if dated)."""

@@ -12,7 +12,7 @@ import polars as pl
 from eventsift.featurize.engine.digests import uniform
 from eventsift.featurize.engine.evaluator import SECOND, Engine
 from eventsift.featurize.engine.frames import ROW, Frame
-from eventsift.featurize.specs import Node, Spec, make
+from eventsift.featurize.specs import KINDS, Node, Spec, make, walk
 from eventsift.tables import TIME, Column, Layout
 
 T = TypeVar("T")
@@ -140,6 +140,12 @@ class Ground:
     hindsight: bool = False
     timezone: str | None = None
     same_period: bool = False  # Whether rows to score lie within the training period.
+    partial: bool = False  # Whether tables will be learned from this sample, and never from all.
+
+    def reaches(self, node: Node) -> bool:
+        """Whether the final model can have this feature."""
+        specs = (part for part in walk([node]) if isinstance(part, Spec))
+        return not (self.partial and any(KINDS[spec.kind].of_everyone for spec in specs))
 
     @cached_property
     def rows(self) -> Survey:

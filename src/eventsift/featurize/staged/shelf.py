@@ -1,0 +1,41 @@
+"""Rows that wait in files, each for the place that it goes to."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from eventsift.featurize.staged.dealing import dealt
+
+
+class Shelf:
+    def __init__(self, scratch: Path, *, compressed: bool = False) -> None:
+        """The owner of `scratch` removes whatever is never taken."""
+        self._folder, self._compressed = Path(tempfile.mkdtemp(dir=scratch)), compressed
+        self._turns: dict[int, list[int]] = defaultdict(list)
+
+    def deal(self, turn: int, table: pl.DataFrame, places: np.ndarray) -> None:
+        """Threads may deal at once, each with its own turn."""
+        for place, rows in dealt(table, places):
+            # The oldest layout copies texts. Views would drag along all that they point into.
+            rows.write_ipc(
+                self._folder / f"{place}-{turn}",
+                compression="lz4" if self._compressed else "uncompressed",
+                compat_level=pl.CompatLevel.oldest(),
+            )
+            self._turns[place].append(turn)
+
+    @property
+    def places(self) -> list[int]:
+        return sorted(self._turns)
+
+    def take(self, place: int, columns: Collection[str] | None = None) -> Iterator[pl.DataFrame]:
+        """The place's rows in the order of the turns. They leave the shelf."""
+        for turn in sorted(self._turns.pop(place, ())):
+            file = self._folder / f"{place}-{turn}"
+            rows = pl.read_ipc(file.read_bytes(), columns=columns and list(columns))
+            file.unlink()
+            yield rows

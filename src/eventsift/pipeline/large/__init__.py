@@ -1,0 +1,1 @@
+"""Data too large to search whole, or to hold whole, on one machine."""

@@ -1,0 +1,70 @@
+"""Reads a fit's tables in the way that their size calls for."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from eventsift.errors import InputError
+from eventsift.pipeline.large.sampling import KeyDraw, in_words
+from eventsift.pipeline.large.shelving import Shelved
+from eventsift.pipeline.options import FitOptions, thread_count
+from eventsift.pipeline.preparing import Tables, read_test
+from eventsift.progress import say
+from eventsift.tables import Files, RawTable, Source
+
+# These are counts and not bytes, so that one input gives one model on any machine.
+MOST_SEARCHED = 3_000_000  # With more rows, the search sees a sample,
+SAMPLE = 2_000_000  # of about this many rows and events.
+MOST_HELD = 16_000_000  # With more rows and events, the history lies on disk.
+_THIN = 200_000  # Rows of each table from which the sample is planned.
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    searched: Tables
+    everything: Tables | Shelved | None = None  # None if the search sees everything.
+    words: str = ""  # What it sees otherwise.
+
+    @classmethod
+    def of(cls, source: Source, options: FitOptions) -> Self:
+        files = Files.learn(options, source, options.events)
+        raws: dict[str, RawTable] = {name: raw for name, raw in files.raw.items()}
+        if test := read_test(options):
+            raws["test"] = test
+        sizes = {name: raw.frame.height for name, raw in raws.items()}
+        rows, size = sizes["rows"] + sizes.get("test", 0), sum(sizes.values())
+        if rows <= MOST_SEARCHED and size <= MOST_HELD:
+            return cls(Tables.of(files, test, options))
+
+        # Few rows are typed whole, so that the draw knows every key that has a label.
+        most = {"rows": sizes["rows"] if sizes["rows"] <= MOST_SEARCHED else _THIN, "events": _THIN}
+        thinned = {name: raw.thinned(most[name]) for name, raw in files.raw.items()}
+        thin = Tables.of(replace(files, raw=thinned), test and test.thinned(_THIN), options)
+        draw = KeyDraw.of(thin, sizes, (SAMPLE, MOST_HELD // 2), options.seed)
+        everything: Tables | Shelved
+        if size <= MOST_HELD:
+            everything = Tables.of(files, test, options)
+            if min(draw.shares) > 0.7:
+                return cls(everything)
+            drawn = {name: draw(name, table) for name, table in everything.parts().items()}
+        else:
+            _check_possible(options, size)
+            everything = Shelved(thin, sizes, thread_count(options.threads))
+            del files, test, thinned  # Each raw table is freed once it is shelved.
+            drawn = {
+                name: everything.add(
+                    name, raws.pop(name), draw, positives_only=options.positives_only
+                )
+                for name in reversed(sizes)
+            }
+        words = in_words(sum(table.height for table in drawn.values()), size, draw.key)
+        say(f"Searching on {words}.")
+        return cls(replace(thin, **drawn), everything, words)  # type: ignore[arg-type]
+
+
+def _check_possible(options: FitOptions, size: int) -> None:
+    if options.pseudo_labels or "gnn" in options.models:
+        what = "--pseudo-labels" if options.pseudo_labels else "The learner 'gnn'"
+        raise InputError(
+            f"{what} needs everything in memory, and these tables have {size:,} rows, against a "
+            f"limit of {MOST_HELD:,}. Leave it out, or use a shorter period."
+        )
