@@ -10,7 +10,6 @@ CPU time and memory are read from /proc, and are 0 without it.
 """
 
 import argparse
-import os
 import sys
 import tempfile
 import threading
@@ -21,6 +20,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import psutil
 from pyspark.sql import SparkSession, Window
 from pyspark.sql import functions as F
 from sklearn.metrics import roc_auc_score
@@ -35,15 +35,12 @@ VALUES = {"bidder": 6_614, "auction": 15_051, "device": 7_351, "country": 199, "
 USERS, LABELLED, FILE_ROWS = 300_000, 30_000, 500_000
 
 
-def processes(process: str = "self", on_executor: bool = False) -> Iterator[tuple[Path, bool]]:
-    """This run's processes, each with whether it is an executor or one of its Python workers."""
-    folder = Path("/proc", process)
-    with suppress(OSError):
-        on_executor = on_executor or b"ExecutorBackend" in (folder / "cmdline").read_bytes()
-        yield folder, on_executor
-        for children in folder.glob("task/*/children"):
-            for child in children.read_text().split():
-                yield from processes(child, on_executor)
+def executors() -> Iterator[psutil.Process]:
+    """This run's executors and their Python workers."""
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if any("ExecutorBackend" in word for word in process.cmdline()):
+                yield from (process, *process.children(recursive=True))
 
 
 class Watcher(threading.Thread):
@@ -51,24 +48,23 @@ class Watcher(threading.Thread):
 
     def __init__(self) -> None:
         super().__init__(daemon=True)
-        self.peak_memory, self._ticks = 0, dict[Path, int]()
+        self.peak: list[int] = []  # The resident bytes of each process, when their sum was largest.
+        self._seconds: dict[int, float] = {}
         self.start()
 
     def run(self) -> None:
         while True:
             self.cpu_seconds()
-            time.sleep(2)
+            time.sleep(0.25)
 
     def cpu_seconds(self) -> float:
-        held = 0
-        for folder in (folder for folder, on_executor in processes() if on_executor):
-            with suppress(OSError, IndexError):
-                fields = (folder / "stat").read_text().rpartition(")")[2].split()
-                self._ticks[folder] = int(fields[11]) + int(fields[12])
-                # Mapped files are left out: the system takes them back at need.
-                held += 1024 * int((folder / "status").read_text().split("RssAnon:")[1].split()[0])
-        self.peak_memory = max(self.peak_memory, held)
-        return sum(list(self._ticks.values())) / os.sysconf("SC_CLK_TCK")
+        held = []
+        for process in set(executors()):
+            with suppress(psutil.Error):
+                self._seconds[process.pid] = sum(process.cpu_times()[:2])
+                held.append(process.memory_info().rss)
+        self.peak = max(self.peak, sorted(held), key=sum)
+        return sum(list(self._seconds.values()))
 
 
 class Cost:
@@ -198,12 +194,15 @@ def large(args: argparse.Namespace, folder: Path) -> int:
     users[LABELLED:].drop("bot").write_parquet(folder / "test.parquet")
     settings = {
         "spark.executor.memory": "512m",
+        "spark.executor.extraJavaOptions": "-XX:+UseSerialGC -Xmn48m -Xms128m",
+        "spark.executorEnv.MALLOC_ARENA_MAX": "2",
         "spark.driver.memory": "2g",
-        "spark.eventsift.pieceRows": "50000",
+        "spark.eventsift.pieceRows": "100000",
         "spark.eventsift.sampleRows": "150000",
     }
     spark, watcher = start(args.master or "local-cluster[2,1,512]", settings), Watcher()
-    print(f"The log: {rows:,} views, {size / 1e9:.1f} GB in memory", flush=True)
+    on_disk = sum(file.stat().st_size for file in (folder / "views").iterdir())
+    print(f"{rows:,} views: {size / 1e9:.1f} GB in Arrow, {on_disk / 1e9:.1f} GB on disk")
 
     views, model, out = folder / "views", folder / "model", folder / "scores.csv"
     options = {"label": "bot", "entity": "user", "time": "time", "models": "lightgbm"}
@@ -213,6 +212,7 @@ def large(args: argparse.Namespace, folder: Path) -> int:
             folder / "train.parquet", events=views, out=model, spark=spark, **options
         )
     summary = fitted.summary
+    print(watcher.peak)
     print(f"fit: {cost.per(rows)}; {len(summary['features'])} features; {summary['seconds']}")
     print(*(feature["spec"] for feature in summary["features"]), sep="\n", flush=True)
     with measured(spark, watcher) as cost:
@@ -220,8 +220,10 @@ def large(args: argparse.Namespace, folder: Path) -> int:
     print(f"predict: {cost.per(rows)}", flush=True)
     auc = roc_auc_score(is_bot[LABELLED:], pl.read_csv(out)["score"])
     print(f"AUC {auc:.4f} on {USERS - LABELLED:,} users; forecast {summary['estimate']:.4f}")
-    print(f"The executors held at most {watcher.peak_memory / 1e9:.2f} GB, Python included")
-    return 0
+    held, each = sum(watcher.peak), ", ".join(f"{one / 1e6:.0f}" for one in watcher.peak)
+    print(f"The executors' processes held at most {held / 1e9:.2f} GB ({each} MB)")
+    print(f"The log is {size / held:.1f} times that in memory, and {on_disk / held:.1f} on disk")
+    return int(size < args.ratio * held)
 
 
 def main() -> int:

@@ -204,7 +204,14 @@ class Pieces:
         return Pieces(self.cluster, blocks.sortWithinPartitions("piece", "tag", "turn"), count)
 
     def only(self, tags: Collection[str]) -> "Pieces":
-        return self._of(self.blocks.filter(F.col("tag").isin(list(tags))))
+        names = list(tags)
+        if not self.passes:
+            return self._of(self.source.filter(F.col("tag").isin(names)))
+
+        def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            return (batch.filter(np.isin(batch["tag"].to_pylist(), names)) for batch in batches)
+
+        return replace(self, passes=(*self.passes, run))
 
     def kept(self) -> "Pieces":
         return self._of(self.cluster.keep(self.blocks))

@@ -131,7 +131,8 @@ def _on_everything(
         blank = replace(blank, rows=blank.rows.with_columns(pl.Series(WEIGHT, [], pl.Float64)))
     shape = shape_of(layout, blank)
     context = Context(shape, for_executors(layout, model.sides), state.release, state.tables)
-    merger = Merger(cluster.share(context), model.options["positives_only"])
+    nodes = None if events_fit else recipe.inputs.nodes  # A log that fits goes into the folder.
+    merger = Merger(cluster.share(context), model.options["positives_only"], nodes=nodes)
 
     say(f"Computing {len(recipe.inputs.features)} features over {inputs.size:,} rows and events.")
     sources = [merger.rows(inputs.rows, FITTED, labelled=True)]

@@ -13,10 +13,12 @@ from pyspark import Broadcast
 
 from eventsift.featurize.engine.digests import digest_column, find_sorted
 from eventsift.featurize.engine.frames import HELD, ROW, UNIT
+from eventsift.featurize.specs import Node
 from eventsift.pipeline.history import History, counted_once, identify_events, identify_rows
 from eventsift.pipeline.preparing import describes_entities
 from eventsift.pipeline.state import Outside
 from eventsift.spark.blocks import Arrived, Pieces, Sent, bucket_of, dealt, gathered
+from eventsift.spark.narrowing import digested
 from eventsift.spark.plan import ASKED, EVENTS, ROWS, Shape
 from eventsift.spark.reading import Input
 from eventsift.spark.running import Context, World
@@ -49,6 +51,7 @@ class Merger:
     refits: bool = True  # Whether the rows of the fit arrive anew, or else from the folder.
     outside: Outside | None = None
     unlabelled: bool = False  # Ask about everything that has no label.
+    nodes: list[Node] | None = None  # All that will be computed, unless the log must stay as it is.
 
     @property
     def sides(self) -> Sides:
@@ -72,9 +75,15 @@ class Merger:
             events = identify_events(self.layout, self.layout.read_events(raw, self.sides))
             blank = self.context.value.shape.blanks[EVENTS]
             kept = (c for c in events if c.name in blank or c.name == self.layout.event_id)
-            return pl.DataFrame(list(kept))
+            return self.lightened(pl.DataFrame(list(kept)))
 
         return source.pieces(EVENTS, read)
+
+    def lightened(self, events: pl.DataFrame) -> pl.DataFrame:
+        if self.nodes is None:
+            return events
+        ids = self.layout.entity, self.layout.counterpart, self.layout.event_id
+        return digested(events, self.nodes, spared=list(filter(None, ids)))
 
     def world(self, inputs: list[Pieces]) -> World:
         count = inputs[0].cluster.pieces_for(sum(pieces.rows for pieces in inputs))
@@ -128,7 +137,8 @@ class Merger:
         log = found.get(EVENTS)
         if log is not None and layout.event_id:  # Copies of an event may come from several pieces.
             log = log.filter(log[layout.event_id].is_null() | log[ROW].is_first_distinct())
-        history = History(rows, found.get(STORED_EVENTS, blanks.get(EVENTS)))
+        blank = self.lightened(blanks[EVENTS]) if EVENTS in blanks else None
+        history = History(rows, found.get(STORED_EVENTS, blank))
         history = history.plus([counted_once(layout, table) for table in added], log)
 
         if self.unlabelled:

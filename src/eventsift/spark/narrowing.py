@@ -1,11 +1,50 @@
-"""A model keeps some of the log's columns only to explain with. They need not be shuffled."""
+"""Only what features read of a log is shuffled: fewer columns, and digests in place of texts."""
 
-from eventsift.featurize.specs import Node, columns_of
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+import polars as pl
+
+from eventsift.featurize.engine.frames import Frame
+from eventsift.featurize.specs import KINDS, Node, Spec, columns_of, walk
 from eventsift.pipeline.history import History
+from eventsift.spark.values import Worker, column_for
 from eventsift.tables import Layout
 
 
 def narrowed(history: History, layout: Layout, nodes: list[Node]) -> History:
+    """Without the log's columns that a model keeps only to explain with."""
     read = columns_of(nodes) | set(filter(None, [layout.entity, layout.counterpart]))
     read |= {column.key for column in layout.events.values() if column.key and column.name in read}
     return History(history.rows, history.keeping(read).events)
+
+
+def digested(events: pl.DataFrame, nodes: Iterable[Node], spared: Collection[str]) -> pl.DataFrame:
+    """Each text gives way to its digest and to whatever these nodes parse from it."""
+    readers: dict[Node, list[Spec]] = defaultdict(list)  # Those for which a digest will not do.
+    for spec in walk(nodes):
+        if isinstance(spec, Spec) and not spec.expansion:
+            for node, taken in spec.taken:
+                if taken not in ("key", "bag", "any"):
+                    readers[node].append(spec)
+    frame = Frame(events)
+    engine = Worker(frame)
+
+    def stand_ins(text: Node) -> Iterator[pl.Series]:
+        if not all(map(_parses_one_value, readers[text])):
+            yield engine.text(text, frame).alias(column_for(text))
+            return
+        yield engine.column(text, "key", frame).alias(column_for(text))
+        for spec in readers[text]:
+            if KINDS[spec.kind].gives == "key":
+                yield from stand_ins(spec)
+            else:
+                yield engine.column(spec, "number", frame).alias(column_for(spec))
+
+    texts = [c.name for c in events if c.dtype == pl.String and c.name not in spared]
+    kept = [column for column in events if column.name not in texts]
+    return pl.DataFrame([*kept, *(column for text in texts for column in stand_ins(text))])
+
+
+def _parses_one_value(spec: Spec) -> bool:
+    return KINDS[spec.kind].takes == ("text",) and KINDS[spec.kind].gives != "bag"

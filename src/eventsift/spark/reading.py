@@ -29,6 +29,7 @@ _FORMATS |= dict.fromkeys((".csv", ".tsv", ".psv", ".txt"), "csv")
 _FORMATS |= dict.fromkeys((".json", ".jsonl", ".ndjson"), "json")
 _ON_THE_DRIVER = (".xlsx", ".xlsm", ".xls", ".ods", ".zip")
 _TYPING_SAMPLE = 100_000
+_CHUNK_BYTES = 16 << 20  # Of raw rows, which may be far wider than what is kept of them.
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,13 +98,14 @@ class Input:
                 name = f"{file} (from row {offset + 1:,} of split {start})"
                 typed = read(_raw(table, columns, name if start or offset else file))
                 check = zlib.crc32(table.hash_rows().to_numpy().tobytes())
-                origin = f"{file}\n{start:020}\n{offset:020}\n{check}"
-                yield from as_batches([(0, origin, typed)], 0)
+                origin = f"{file} {start:020} {offset // most:020}\n{offset} {check}"
+                yield from as_batches([(0, origin, typed)], offset % most)
 
         blocks = self.cluster.keep(self.frame.mapInArrow(run, SCHEMA))
         sizes = Pieces(self.cluster, blocks, 1).sizes()
-        origins = sorted(sizes)
-        numbers = self.cluster.share({origin: number for number, origin in enumerate(origins)})
+        homes = {origin: origin.rpartition("\n")[0] for origin in sizes}
+        places = {home: place for place, home in enumerate(sorted(set(homes.values())))}
+        numbers = self.cluster.share({origin: places[home] for origin, home in homes.items()})
         changed = (
             f"{self.name} gave other rows, or another order, when a lost part was read again. "
             "Write it to Parquet first, and leave the files alone during the run."
@@ -117,7 +119,7 @@ class Input:
                 batch = batch.set_column(0, "piece", pa.array(found, pa.int64()))
                 yield batch.set_column(1, "tag", pa.array([tag] * len(found), pa.string()))
 
-        return Pieces(self.cluster, blocks, max(len(origins), 1), sum(sizes.values()), (number,))
+        return Pieces(self.cluster, blocks, max(len(places), 1), sum(sizes.values()), (number,))
 
 
 def _raw(table: pl.DataFrame, columns: tuple[str, ...], name: str) -> RawTable:
@@ -128,17 +130,22 @@ def _raw(table: pl.DataFrame, columns: tuple[str, ...], name: str) -> RawTable:
 def _cut(
     batches: Iterable[pa.RecordBatch], most: int
 ) -> Iterator[tuple[tuple[Any, ...], int, pl.DataFrame]]:
-    """Pieces of `most` rows that each lie within one split of one file."""
+    """Chunks, each with its split and its first row there. None crosses a multiple of `most`."""
     runs = (run for b in batches for run in pl.DataFrame(b).partition_by("file", "start"))
     for split, tables in groupby(runs, key=lambda run: (run["file"][0], run["start"][0])):
-        waiting, offset = None, 0
+        waiting, offset = pl.DataFrame(), 0
         for table in tables:
-            waiting = table if waiting is None else waiting.vstack(table)
-            while waiting.height >= most:
-                yield split, offset, waiting.head(most).rechunk()
-                waiting, offset = waiting.slice(most), offset + most
-        if waiting is not None and waiting.height:
+            waiting = waiting.vstack(table) if waiting.height else table
+            while waiting.height >= most - offset % most or _is_bulky(waiting):
+                chunk = waiting.head(most - offset % most)
+                yield split, offset, chunk.rechunk()
+                waiting, offset = waiting.slice(chunk.height), offset + chunk.height
+        if waiting.height:
             yield split, offset, waiting.rechunk()
+
+
+def _is_bulky(table: pl.DataFrame) -> bool:
+    return table.height > 0 and table.estimated_size() > _CHUNK_BYTES
 
 
 def _read_path(cluster: Cluster, path: str, encoding: str) -> DataFrame:

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Self
 
 import numpy as np
 import polars as pl
 from pyspark import Broadcast
-from pyspark.sql import Column
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from eventsift.featurize.engine.digests import digest_column, find_sorted, uniform
@@ -30,6 +30,7 @@ from eventsift.tables.raw import match_column
 TEST = "test"
 _LABELLED_SHARE = 0.8  # Of the sample, where both labelled keys and others abound.
 _LARGEST_SHARE = 0.05  # A key larger than this would crowd out the rest.
+_TALLY = pl.DataFrame(schema={"key": int, "labelled": bool, "size": int, "chance": float})
 
 
 @contextmanager
@@ -168,10 +169,11 @@ def _choose(
         found = (match_column(name, source.columns) for name in sorted(filter(None, wanted)))
         return source.narrowed(filter(None, found)).pieces(tag, partial(tally, tag))
 
-    first, *rest = (tallied(tag, source) for tag, source in inputs.given.items())
-    by_key = as_frame(first.plus(*rest)).groupBy("key", "chance")
+    tallies = (tallied(tag, source) for tag, source in inputs.given.items())
+    frames = [as_frame(pieces, _TALLY) for pieces in tallies]
+    by_key = reduce(DataFrame.union, frames).groupBy("key", "chance")
     totals = by_key.agg(F.max("labelled").alias("labelled"), F.sum("size").alias("size"))
-    keys = first.cluster.keep(totals)
+    keys = inputs.rows.cluster.keep(totals)
     large = F.col("size") > _LARGEST_SHARE * most
     sizes = {True: 0, False: 0} | dict(
         keys.filter(~large).groupBy("labelled").sum("size").collect()

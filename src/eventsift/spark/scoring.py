@@ -152,7 +152,7 @@ def _each(
     context = Context(shape, for_executors(layout, sides), state.release, state.tables)
     refits = bool(outside and ROWS in outside.sizes)
     positives_only = model.options["positives_only"]
-    merger = Merger(cluster.share(context), positives_only, refits, outside, rows is None)
+    merger = Merger(cluster.share(context), positives_only, refits, outside, rows is None, nodes)
 
     def open_(source: Source, name: str) -> Input:
         return Input.open(cluster, source, name, layout.encoding)
@@ -176,7 +176,7 @@ def _each(
                 say("The model has no --label-delay, so labels in --history wait for the next fit.")
             inputs.append(merger.rows(open_(history, "the history"), tags.ADDED, labelled=labelled))
     if EVENTS in read and stored.events is not None:
-        inputs.append(cluster.send(tags.STORED_EVENTS, stored.events))
+        inputs.append(cluster.send(tags.STORED_EVENTS, merger.lightened(stored.events)))
         if events is not None:
             inputs.append(merger.events(open_(events, "the log")))
             if outside:

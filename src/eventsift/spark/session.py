@@ -121,14 +121,19 @@ def check_executors(spark: SparkSession, packages: Iterable[str]) -> None:
     names = list(packages)
 
     # Nested, so that it travels by value and runs where eventsift is missing.
-    def absent(_: object) -> list[str]:
+    def absent(batches: Iterable[Any]) -> Iterator[Any]:
         from importlib.util import find_spec
 
-        return [name for name in names if find_spec(name) is None]
+        import pyarrow as pa
 
-    context = spark.sparkContext
-    tasks = context.parallelize(names, context.defaultParallelism)
-    if missing := sorted(set(tasks.mapPartitions(absent).collect())):
+        for _ in batches:
+            lacking = [name for name in names if find_spec(name) is None]
+            yield pa.record_batch({"name": pa.array(lacking, pa.string())})
+
+    # Over Arrow like all later work, which would otherwise start a second set of workers.
+    cores = spark.sparkContext.defaultParallelism
+    found = spark.range(cores, numPartitions=cores).mapInArrow(absent, "name string").collect()
+    if missing := sorted({row.name for row in found}):
         raise InputError(_lacking(", ".join(missing)))
 
 

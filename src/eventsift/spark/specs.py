@@ -140,7 +140,7 @@ def _of_joined(cluster: Cluster, rows: Source, spec: SpecSource, options: FitOpt
 
     release = Release(label_delay(options, layout))
     context = Context(shape_of(layout, blank), for_executors(layout, tables.sides), release)
-    merger = Merger(cluster.share(context))
+    merger = Merger(cluster.share(context), nodes=list(specs))
     asked = merger.rows(inputs.rows, ASKED, labelled=False)
     log = [] if inputs.events is None else [merger.events(inputs.events)]
     world = merger.world([asked, merger.rows(inputs.rows, FITTED, labelled=True), *log])

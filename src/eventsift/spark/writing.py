@@ -88,13 +88,13 @@ class Destination:
             stream.close()
 
 
-def as_frame(pieces: Pieces) -> DataFrame:
-    """Kept pieces of one table as ordinary Spark rows."""
-    first = pieces.blocks.select("data").head()
-    if first is None:
-        raise InputError("There are no rows to work on. Give a table with at least one.")
-    names = unpack(first[0]).columns
-    schema = from_arrow_schema(_for_spark(unpack(first[0])).schema, True)
+def as_frame(pieces: Pieces, like: pl.DataFrame | None = None) -> DataFrame:
+    """Pieces of one table as ordinary Spark rows. Without `like`, a block gives the columns."""
+    if like is None:
+        if (first := pieces.blocks.select("data").head()) is None:
+            raise InputError("There are no rows to work on. Give a table with at least one.")
+        like = unpack(first[0])
+    names, schema = like.columns, from_arrow_schema(_for_spark(like).schema, True)
     expected = to_arrow_schema(schema, timezone="UTC")
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
