@@ -153,35 +153,35 @@ def write_views(folder: Path, rows: int) -> tuple[int, np.ndarray]:
     """Page views, a file at a time. Returns their size in memory, and which users are bots.
 
     User 0 has a tenth of the log. Bots lean, noisily, towards a few pages and shared addresses.
+    Each referrer ends in a tracking token of its own, which no compression shrinks much.
     """
     rng = np.random.default_rng(0)
     is_bot = rng.random(USERS) < 0.1
-    habit = np.where(is_bot, rng.beta(2, 8, USERS), rng.beta(1, 14, USERS))
+    habits = np.where(is_bot, rng.beta(2, 8, (2, USERS)), rng.beta(1, 14, (2, USERS)))
     (folder / "views").mkdir()
 
     def texts(start: str, size: int, length: int) -> pl.Series:
-        return pl.Series([start + rng.bytes(length // 2).hex() for _ in range(size)])
+        tokens = np.frombuffer(rng.bytes(size * length * 3 // 4), np.uint8).reshape(size, -1)
+        return start + pl.Series(tokens).cast(pl.List(pl.UInt8)).cast(pl.Binary).bin.encode("base64")
 
-    pages, referrers = texts("https://news.test/", 50_000, 400), texts("https://", 5_000, 400)
-    agents, size = texts("Mozilla/5.0 ", 300, 150), 0
+    pages, agents, size = texts("https://news.test/", 50_000, 100), texts("Mozilla/", 300, 100), 0
     for number, first in enumerate(range(0, rows, FILE_ROWS)):
         count = min(FILE_ROWS, rows - first)
         users = np.where(rng.random(count) < 0.1, 0, rng.integers(USERS, size=count))
-        automated = rng.random(count) < habit[users]
-        page = np.where(automated, rng.integers(100, 300, count), skewed(rng, len(pages), count))
-        address = np.where(automated, rng.integers(2_000, size=count), 2_000 + users)
+        farmed, proxied = rng.random((2, count)) < habits[:, users]
+        page = np.where(farmed, rng.integers(100, 300, count), skewed(rng, len(pages), count))
+        address = np.where(proxied, rng.integers(2_000, size=count), 2_000 + users)
         views = pl.DataFrame(
             {
                 "user": "u" + pl.Series(users).cast(pl.String),
                 "time": 1_700_000_000 + rng.integers(MONTH, size=count),
                 "url": pages.gather(page),
-                "referrer": referrers.gather(skewed(rng, len(referrers), count)),
+                "referrer": texts("https://ads.test/click?token=", count, 720),
                 "agent": agents.gather(users % len(agents)),
                 "ip": "ip" + pl.Series(address).cast(pl.String),
-                "platform": pl.Series(["desktop", "mobile"]).gather(rng.integers(2, size=count)),
             }
         )
-        views.write_parquet(folder / "views" / f"{number:05}.parquet", row_group_size=50_000)
+        views.write_parquet(folder / "views" / f"{number:05}.parquet", row_group_size=25_000)
         size += views.estimated_size()
     return size, is_bot
 
@@ -193,11 +193,13 @@ def large(args: argparse.Namespace, folder: Path) -> int:
     users[:LABELLED].write_parquet(folder / "train.parquet")
     users[LABELLED:].drop("bot").write_parquet(folder / "test.parquet")
     settings = {
-        "spark.executor.memory": "512m",
-        "spark.executor.extraJavaOptions": "-XX:+UseSerialGC -Xmn48m -Xms128m",
-        "spark.executorEnv.MALLOC_ARENA_MAX": "2",
+        "spark.executor.memory": "450m",
+        "spark.executor.extraJavaOptions": "-XX:+UseSerialGC -Xmn32m -Xms96m -XX:MinHeapFreeRatio=15",
+        "spark.memory.fraction": "0.3",
+        "spark.reducer.maxSizeInFlight": "8m",
+        "spark.sql.parquet.columnarReaderBatchSize": "1024",
         "spark.driver.memory": "2g",
-        "spark.eventsift.pieceRows": "100000",
+        "spark.eventsift.pieceRows": "50000",
         "spark.eventsift.sampleRows": "150000",
     }
     spark, watcher = start(args.master or "local-cluster[2,1,512]", settings), Watcher()
@@ -206,7 +208,11 @@ def large(args: argparse.Namespace, folder: Path) -> int:
 
     views, model, out = folder / "views", folder / "model", folder / "scores.csv"
     options = {"label": "bot", "entity": "user", "time": "time", "models": "lightgbm"}
-    options["budget"] = "20s"  # The search is the driver's work, and not what is measured.
+    # Whatever the search finds, every wide column is then read.
+    options["features"] = [
+        {"kind": "distinct", "of": name, "by": ["user"], "whole": True}
+        for name in ("url", "referrer", "agent")
+    ]
     with measured(spark, watcher) as cost:
         fitted = eventsift.fit(
             folder / "train.parquet", events=views, out=model, spark=spark, **options

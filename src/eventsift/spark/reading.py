@@ -29,7 +29,7 @@ _FORMATS |= dict.fromkeys((".csv", ".tsv", ".psv", ".txt"), "csv")
 _FORMATS |= dict.fromkeys((".json", ".jsonl", ".ndjson"), "json")
 _ON_THE_DRIVER = (".xlsx", ".xlsm", ".xls", ".ods", ".zip")
 _TYPING_SAMPLE = 100_000
-_CHUNK_BYTES = 16 << 20  # Of raw rows, which may be far wider than what is kept of them.
+_CHUNK_BYTES = 8 << 20  # Of raw rows, which may be far wider than what is kept of them.
 
 
 @dataclass(frozen=True, eq=False)

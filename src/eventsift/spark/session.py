@@ -25,9 +25,12 @@ _PACKAGES = ("eventsift", "lightgbm", "numba", "polars", "pyarrow", "scipy")
 _SETTINGS = {
     "spark.sql.legacy.parquet.nanosAsLong": "true",
     "spark.sql.sources.partitionColumnTypeInference.enabled": "false",  # `shop=007` is not 7.
-    "spark.sql.execution.arrow.maxBytesPerBatch": "8m",
+    "spark.sql.execution.arrow.maxBytesPerBatch": "4m",
     "spark.executorEnv.POLARS_MAX_THREADS": "1",  # Spark already runs a task per core.
     "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
+    # These allocators would otherwise hold on to what a task has freed.
+    "spark.executorEnv.ARROW_DEFAULT_MEMORY_POOL": "system",
+    "spark.executorEnv.MALLOC_ARENA_MAX": "2",
     "spark.rdd.compress": "true",
     "spark.driver.maxResultSize": "0",  # What comes to the driver is bounded in rows.
     "spark.log.level": "FATAL",  # Failures come back as exceptions, which are explained.
