@@ -33,6 +33,7 @@ SECONDS = {"1m": 60, "1h": 3_600, "1d": 86_400}
 VARIETY = [("bidder", "ip"), ("auction", "bidder"), ("ip", "bidder"), ("device", "country")]
 VALUES = {"bidder": 6_614, "auction": 15_051, "device": 7_351, "country": 199, "ip": 2_300_000}
 USERS, LABELLED, FILE_ROWS = 300_000, 30_000, 500_000
+SMALL_JAVA = "-XX:+UseSerialGC -Xmn32m -Xms96m -XX:MinHeapFreeRatio=15"  # Grows only at need.
 
 
 def executors() -> Iterator[psutil.Process]:
@@ -162,7 +163,9 @@ def write_views(folder: Path, rows: int) -> tuple[int, np.ndarray]:
 
     def texts(start: str, size: int, length: int) -> pl.Series:
         tokens = np.frombuffer(rng.bytes(size * length * 3 // 4), np.uint8).reshape(size, -1)
-        return start + pl.Series(tokens).cast(pl.List(pl.UInt8)).cast(pl.Binary).bin.encode("base64")
+        return start + pl.Series(tokens).cast(pl.List(pl.UInt8)).cast(pl.Binary).bin.encode(
+            "base64"
+        )
 
     pages, agents, size = texts("https://news.test/", 50_000, 100), texts("Mozilla/", 300, 100), 0
     for number, first in enumerate(range(0, rows, FILE_ROWS)):
@@ -193,8 +196,8 @@ def large(args: argparse.Namespace, folder: Path) -> int:
     users[:LABELLED].write_parquet(folder / "train.parquet")
     users[LABELLED:].drop("bot").write_parquet(folder / "test.parquet")
     settings = {
-        "spark.executor.memory": "450m",
-        "spark.executor.extraJavaOptions": "-XX:+UseSerialGC -Xmn32m -Xms96m -XX:MinHeapFreeRatio=15",
+        "spark.executor.memory": "480m",
+        "spark.executor.extraJavaOptions": SMALL_JAVA,
         "spark.memory.fraction": "0.3",
         "spark.reducer.maxSizeInFlight": "8m",
         "spark.sql.parquet.columnarReaderBatchSize": "1024",

@@ -17,7 +17,7 @@ from eventsift.pipeline.comparison import compare
 from eventsift.pipeline.evaluation import evaluate_model
 from eventsift.pipeline.fitting import fit_model
 from eventsift.pipeline.folder import check_destination, load_model
-from eventsift.pipeline.given_features import compute_given
+from eventsift.pipeline.given_features import ONE_TABLE_OPTIONS, compute_given
 from eventsift.pipeline.joined_features import compute_joined
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import FitOptions, listed, thread_count
@@ -28,8 +28,7 @@ from eventsift.report.rendering import check_page, is_page, write_page
 from eventsift.tables import Source, TableOptions, check_output, write_table
 
 Path: TypeAlias = str | os.PathLike[str]
-_OF_ONE_TABLE = {"time", "time_unit", "time_format", "encoding", "hindsight", "threads"}
-_OF_SCORING = {"history", "events", "join", "threads"}
+_OF_SCORING = {"history", "events", "join", "threads", "spark"}
 
 
 def fit(rows: Source, *, out: Path | None = None, **options: Any) -> Model:
@@ -90,6 +89,8 @@ def features(
     options = {name: value for name, value in options.items() if value is not None}
     if (spec is None) == (model is None):
         raise InputError("Say which features to compute with --spec or --model, one of the two.")
+    if model is not None and (extra := sorted(options.keys() - _OF_SCORING)):
+        raise InputError(f"The model has its own --{extra[0].replace('_', '-')}. Leave it out.")
     if _on_spark(rows, options):
         from eventsift import spark
 
@@ -99,10 +100,8 @@ def features(
         check_output(out)
     if spec is None:
         assert model is not None
-        if extra := sorted(options.keys() - _OF_SCORING):
-            raise InputError(f"The model has its own --{extra[0].replace('_', '-')}. Leave it out.")
         table = _opened(model, options.get("threads")).features(rows, **options)
-    elif options.keys() <= _OF_ONE_TABLE:
+    elif options.keys() <= ONE_TABLE_OPTIONS:
         threads = thread_count(options.pop("threads", None))
         table = compute_given(rows, spec, threads=threads, **options)
     else:

@@ -25,7 +25,8 @@ def test_every_reducer_over_the_past_and_the_whole_log(spark, tmp_path):
     for by in (["user"], ["side"], []):
         specs += [*specs_by(by), *specs_by(by, over="1h"), *specs_by(by, whole=True)]
         own = [{"kind": kind} for kind in ("gap", "age")]
-        own += [{"kind": kind, "over": "30m"} for kind in ("decayed", "peak")]
+        own += [{"kind": kind, "over": "30m"} for kind in ("decayed", "peak", "gap", "age")]
+        own += [{"kind": "last", "of": of, "over": "2m"} for of in ("shop", "amount")]
         own += [{"kind": kind, "of": "shop"} for kind in ("last", "changed", "entropy")]
         own += [{"kind": "next_gap", "whole": True}, {"kind": "last", "of": "amount"}]
         own += [{"kind": "quantile", "of": "amount", "arg": 0.3, "whole": True}]
@@ -49,6 +50,7 @@ def test_labels_are_released_and_folded_as_on_one_machine(spark, timing):
     log = pl.concat([log, log.head(100)])  # These count once.
     kinds = ["label_rate", "label_count", "count", *["last_label", "since_positive"] * bool(timing)]
     specs = [{"kind": kind, "by": [key]} for kind in kinds for key in ("user", "shop")]
+    specs += [{"kind": "label_rate", "by": ["user"], "over": "5h"}] * bool(timing)
     options = {"spec": specs, "label": "bad", "id": "id", **timing}
     got = eventsift.features(spark.createDataFrame(log.to_arrow()), **options)
     assert_same(got, eventsift.features(log, **options))

@@ -2,6 +2,8 @@
 
 import polars as pl
 import pytest
+from logs import accounts
+from manual.pages import blocks, run
 from spark.logs import assert_same, skewed_log
 
 import eventsift
@@ -132,3 +134,31 @@ def test_ranking_fitted_on_the_cluster_factorises_every_user(spark, tmp_path, mo
     assert model.features("clicks_test.parquet", **named)[als.name].is_not_null().mean() > 0.3
     got = eventsift.predict(model, "clicks_test.parquet", spark=spark, **named)
     assert_same(got, model.predict("clicks_test.parquet", **named))
+
+
+def test_positives_only_take_their_unknowns_from_the_log(spark, tmp_path):
+    labels, log = accounts(1500)
+    known = labels.filter(pl.col("bad") == 1).head(300)
+    log.write_parquet(events := tmp_path / "log.parquet")
+    spark.conf.set("spark.eventsift.pieceRows", 5000)
+    spark.conf.set("spark.eventsift.sampleRows", 5000)
+    given = [{"kind": "distinct", "of": "ip", "by": ["user"], "whole": True}]
+    options = {"label": "bad", "entity": "user", "time": "time", "features": given, "bags": 2}
+    model = eventsift.fit(known, events=events, positives_only=True, spark=spark, **options | QUICK)
+    assert (model.summary["data"]["labelled"], model.summary["data"]["positives"]) == (1500, 300)
+    scores = model.predict(unlabelled=True, events=events).join(labels, on="user")
+    assert scores.height == 1200
+    assert scores.select(pl.corr("score", "bad")).item() > 0.25
+
+
+def test_the_manuals_examples_run(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    labels, log = accounts(400)
+    labels.rename({"bad": "bot"}).head(300).write_parquet("users.parquet")
+    labels.drop("bad").tail(100).write_parquet("new_users.parquet")
+    log.with_columns(day=pl.col("time") // 86_400).write_parquet("views", partition_by="day")
+    spark.conf.set("spark.eventsift.pieceRows", 5000)
+    master = spark.conf.get("spark.master")  # A process has one session.
+    found = blocks("docs/spark.md", "# Spark")
+    assert run([(kind, code.replace("local[8]", master)) for kind, code in found]) == 3
+    assert pl.read_csv("scores.csv").height == 100

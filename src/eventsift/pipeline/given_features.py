@@ -26,6 +26,8 @@ from eventsift.tables import (
 )
 from eventsift.tables.dates import read_dates
 
+ONE_TABLE_OPTIONS = {"time", "time_unit", "time_format", "encoding", "hindsight", "threads"}
+
 
 def compute_given(
     rows: Source,
@@ -39,26 +41,13 @@ def compute_given(
     threads: int,
 ) -> pl.DataFrame:
     """One column per spec, under its name, in the order of the rows."""
-    wanted = sorted(named_columns(spec) | ({time} if time else set()))
+    wanted = columns_wanted(spec, time)
     raw = read_table(rows, name="the rows", encoding=encoding or "utf-8", columns=wanted or None)
     clock, times = None, None
     if time:
         clock, times = read_time(raw, time, unit=time_unit, format=time_format)
-    specs = read_specs(spec, clock, may_look_ahead=hindsight)
-    for one in specs:
-        _check(one, timed=bool(time))
-
-    def read(name: str, uses: set[str]) -> pl.Series:
-        source = raw.find(name, "--spec")
-        if time and times is not None and source == raw.find(time, "--time"):
-            return times.alias(name)
-        return _read(raw, source, uses, clock).alias(name)
-
-    columns = [read(name, taken) for name, taken in _uses(specs).items()]
-    held = pl.repeat(True, raw.frame.height, eager=True).alias(HELD)
-    engine = _engine(
-        pl.DataFrame([*columns, held if times is None else times.alias(TIME)]), threads
-    )
+    specs = given_specs(spec, clock, hindsight=hindsight)
+    engine = _engine(read_inputs(raw, specs, clock, time, times), threads)
 
     def finish(node: Node, value: Value) -> pl.Series:
         return as_column(node, _readable(engine, node, value))
@@ -84,11 +73,35 @@ def as_column(node: Node, value: Value) -> pl.Series:
     return column.cast(pl.Int32 if counts else pl.Float64)
 
 
-def _check(spec: Spec, *, timed: bool) -> None:
-    if spec.reads_labels:
-        raise InputError(f"{spec.name} reads labels. Say which column holds them with --label.")
-    if not timed and TIME in columns_of([spec]):
-        raise InputError(f"{spec.name} needs rows that have a time. Give one with --time.")
+def columns_wanted(spec: SpecSource, time: str | None) -> list[str]:
+    return sorted(named_columns(spec) | ({time} if time else set()))
+
+
+def given_specs(spec: SpecSource, clock: Clock | None, *, hindsight: bool) -> list[Spec]:
+    """The specs, if one table without labels is enough for them."""
+    specs = read_specs(spec, clock, may_look_ahead=hindsight)
+    for one in specs:
+        if one.reads_labels:
+            raise InputError(f"{one.name} reads labels. Say which column holds them with --label.")
+        if clock is None and TIME in columns_of([one]):
+            raise InputError(f"{one.name} needs rows that have a time. Give one with --time.")
+    return specs
+
+
+def read_inputs(
+    raw: RawTable, specs: list[Spec], clock: Clock | None, time: str | None, times: pl.Series | None
+) -> pl.DataFrame:
+    """Each column, typed as the specs take it. `times` is the column `time`, read already."""
+
+    def read(name: str, uses: set[str]) -> pl.Series:
+        source = raw.find(name, "--spec")
+        if time and times is not None and source == raw.find(time, "--time"):
+            return times.alias(name)
+        return _read(raw, source, uses, clock).alias(name)
+
+    columns = [read(name, taken) for name, taken in _uses(specs).items()]
+    held = pl.repeat(True, raw.frame.height, eager=True).alias(HELD)
+    return pl.DataFrame([*columns, held if times is None else times.alias(TIME)])
 
 
 def _uses(specs: list[Spec]) -> dict[str, set[str]]:
@@ -98,14 +111,14 @@ def _uses(specs: list[Spec]) -> dict[str, set[str]]:
         if isinstance(spec, Spec) and not spec.expansion:
             keys = [(node, "key") for node in (*spec.by, *spec.on, *spec.per)]
             for node, taken in spec.taken + keys:
-                if isinstance(column := _origin(node), str) and column != TIME:
+                if isinstance(column := origin_of(node), str) and column != TIME:
                     uses[column].add(taken)
     return dict(sorted(uses.items()))
 
 
-def _origin(node: Node) -> Node:
+def origin_of(node: Node) -> Node:
     """A previous value is of the same sort as the value itself."""
-    return _origin(node.of[0]) if isinstance(node, Spec) and node.kind == "last" else node
+    return origin_of(node.of[0]) if isinstance(node, Spec) and node.kind == "last" else node
 
 
 def _read(raw: RawTable, source: str, uses: set[str], clock: Clock | None) -> pl.Series:
@@ -151,7 +164,7 @@ def _holds_dates(raw: RawTable, source: str) -> bool:
 
 def _readable(engine: Engine, node: Node, value: Value) -> Value:
     """The engine carries a previous text as its digest. This gives back the text."""
-    origin = _origin(node)
+    origin = origin_of(node)
     if origin is node or not isinstance(text := engine.value(origin, engine.rows), pl.Series):
         return value
     assert isinstance(value, np.ndarray)

@@ -8,20 +8,26 @@ from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.engine.labels import Release
 from eventsift.featurize.spec_files import SpecSource
+from eventsift.featurize.specs import Spec
 from eventsift.pipeline.given_features import as_column
 from eventsift.pipeline.history import identify_rows
 from eventsift.pipeline.options import FitOptions, thread_count
 from eventsift.pipeline.preparing import Tables, describes_entities, label_delay
-from eventsift.tables import LABEL, TIME, Source
+from eventsift.tables import LABEL, TIME, Layout, Source
 from eventsift.validation.splits import block_edges
+
+
+def joined_specs(spec: SpecSource, options: FitOptions, layout: Layout) -> list[Spec]:
+    specs = options.read_specs(spec, layout)
+    if not layout.label and (needy := [one.name for one in specs if one.reads_labels]):
+        raise InputError(f"{needy[0]} reads labels. Name their column with --label.")
+    return specs
 
 
 def compute_joined(rows: Source, spec: SpecSource, options: FitOptions) -> pl.DataFrame:
     tables = Tables.read(rows, options)
     layout, history = tables.layout, tables.history(positives_only=False)
-    specs = options.read_specs(spec, layout)
-    if not layout.label and (needy := [one.name for one in specs if one.reads_labels]):
-        raise InputError(f"{needy[0]} reads labels. Name their column with --label.")
+    specs = joined_specs(spec, options, layout)
     edges = block_edges(history.rows[TIME].to_numpy(), None, None) if layout.rows_time else ()
     release = Release(label_delay(options, layout), edges)
     engine = history.engine(

@@ -1,14 +1,16 @@
 """Trains an ensemble's XGBoost members on every row, with XGBoost's Spark estimators."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import UNIT
 from eventsift.learners import Dataset, Setup
 from eventsift.learners.targets import gain_of
@@ -20,6 +22,8 @@ from eventsift.spark.session import check_executors
 from eventsift.spark.values import column_for
 from eventsift.spark.writing import as_frame
 from eventsift.tables import LABEL, WEIGHT
+
+_MOST_GROUPS = 2**24  # The estimator reads a group's id in single precision.
 
 
 def boosted_on_cluster(ensemble: Ensemble, sample: Sample, everything: Pieces) -> Ensemble:
@@ -61,11 +65,25 @@ def _as_rows(pieces: Pieces, names: list[str], blank: list[int], sample: Dataset
                 "target": np.minimum(labels / top, 1),
                 "gain": gain_of(labels),
                 "weight": rows[WEIGHT] / usual if WEIGHT in rows else np.ones(rows.height),
-                "group": (rows[UNIT].to_numpy() >> np.uint64(1)).astype(np.int64),
+                "group": rows[UNIT].reinterpret(signed=True),
             }
             yield piece, tag, pl.DataFrame(columns)
 
     return as_frame(pieces.map(step))
+
+
+def numbered_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """One worker's sorted groups as 1, 2, 3. XGBoost would silently merge their digests."""
+    seen, last = 0, None
+    for batch in filter(len, batches):
+        groups = batch["group"].to_numpy()
+        numbers = seen + np.cumsum(np.append(groups[0] != last, groups[1:] != groups[:-1]))
+        seen, last = numbers[-1], groups[-1]
+        if seen > _MOST_GROUPS:
+            raise InputError(
+                f"XGBoost ranks at most {_MOST_GROUPS:,} groups on one core. Add executors."
+            )
+        yield batch.set_column(batch.schema.get_field_index("group"), "group", pa.array(numbers))
 
 
 def _train(frame: DataFrame, params: dict[str, Any], kinds: list[str], workers: int) -> Any:
@@ -77,6 +95,8 @@ def _train(frame: DataFrame, params: dict[str, Any], kinds: list[str], workers: 
     params |= {"features_col": "features", "num_workers": workers}
     if params["objective"].startswith("rank:"):
         estimator: Any = SparkXGBRanker(label_col="gain", qid_col="group", **params)
+        grouped = frame.repartition(workers, "group").sortWithinPartitions("group")
+        frame = grouped.mapInArrow(numbered_groups, frame.schema)
     else:  # The classifier would refuse grades, and trains the same trees on 0 and 1.
         estimator = SparkXGBRegressor(label_col="target", weight_col="weight", **params)
     return estimator.fit(frame).get_booster()

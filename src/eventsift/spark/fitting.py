@@ -1,15 +1,11 @@
 """`fit` on the cluster: search on a sample, compute over everything, and train."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from eventsift.errors import InputError
-from eventsift.featurize.engine.digests import uniform
-from eventsift.featurize.engine.frames import ROW, UNIT, Frame
 from eventsift.featurize.specs import formula
 from eventsift.pipeline.fitting import fit_model
 from eventsift.pipeline.folder import load_model
@@ -19,24 +15,20 @@ from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.state import Outside, State
 from eventsift.progress import Stopwatch, say, warn
 from eventsift.report.pages import add_report
-from eventsift.selection.ensemble import Ensemble, train
-from eventsift.selection.samples import FOR_TRAINING, Sample, shares_to_keep
-from eventsift.selection.study import Labelled, Study
-from eventsift.spark import tables as learned
-from eventsift.spark.blocks import Arrived, Cluster, Sent, gathered
-from eventsift.spark.boosting import boosted_on_cluster
+from eventsift.selection.samples import FOR_TRAINING, shares_to_keep
+from eventsift.selection.study import Study
+from eventsift.spark.als import with_spark_als
+from eventsift.spark.blocks import Cluster
 from eventsift.spark.history import ADDED, FITTED, Merger, for_executors, shape_of
 from eventsift.spark.narrowing import narrowed
-from eventsift.spark.plan import ASKED, EVENTS, ROWS, tables_read
+from eventsift.spark.plan import EVENTS, ROWS, tables_read
+from eventsift.spark.reach import out_of_reach, without_features
 from eventsift.spark.reading import local_joins
-from eventsift.spark.running import Context, World
+from eventsift.spark.running import Context
 from eventsift.spark.sampling import TEST, Inputs, KeySample, quietly, sample_keys
 from eventsift.spark.session import opened
-from eventsift.spark.values import Worker, column_for
-from eventsift.tables import LABEL, TIME, WEIGHT, Source
-
-_SAMPLE, _ALL = "sample", "all"
-_WINDOW_PIECES = 40  # A task holds the events in a key's window, a few numbers each.
+from eventsift.spark.training import Drawing, trained
+from eventsift.tables import WEIGHT, Source
 
 
 def fit(rows: Source, *, out: Any = None, spark: Any = None, **given: Any) -> Model:
@@ -100,14 +92,9 @@ def _search(
     model, study = fit_model(rows, given)
 
     recipe = model.ensemble.recipe
-    most_in_window = _WINDOW_PIECES * inputs.rows.cluster.piece_rows
-    lost = learned.out_of_reach(recipe.inputs.features, study, sample, most_in_window)
+    lost = out_of_reach(recipe.inputs.features, sample.keys, len(model.state.release.edges))
     if lost:  # The learners are chosen and measured again, so that the estimate is of what is left.
-        kept = replace(
-            recipe.inputs, features=tuple(f for f in recipe.inputs.features if f not in lost)
-        )
-        baselines = {name: node for name, node in recipe.baselines.items() if node not in lost}
-        smaller = replace(model.ensemble, recipe=replace(recipe, inputs=kept, baselines=baselines))
+        smaller = replace(model.ensemble, recipe=without_features(recipe, lost))
         first = model.summary
         with quietly():
             like = replace(model, ensemble=smaller)
@@ -144,13 +131,13 @@ def _on_everything(
         sources.append(merger.events(inputs.events))
     world = merger.world(sources)
     if not whole:
-        tables = learned.with_spark_als(world, recipe.inputs.nodes, study.settings.seed)
+        tables = with_spark_als(world, recipe.inputs.nodes, study.settings.seed)
         world = replace(world, context=cluster.share(replace(context, tables=tables)))
 
     drawing = Drawing(state.last_due, study.settings.seed, ranking=bool(layout.group))
     counts, last_label = drawing.census(world)
     drawing = replace(drawing, shares=shares_to_keep(counts, FOR_TRAINING, drawing.ranking))
-    ensemble = _trained(world, drawing, model, study)
+    ensemble = trained(world, drawing, model, study)
     if whole:
         return replace(model, ensemble=ensemble)
 
@@ -176,82 +163,3 @@ def _on_everything(
     frozen = world.context.value.tables
     state = State(lambda: history, state.blank, state.release, frozen, {}, None, state.last_due)
     return replace(model, ensemble=ensemble, state=replace(state, outside=outside))
-
-
-@dataclass(frozen=True, eq=False)
-class Drawing:
-    """Which rows are trained on, and which of them come to the driver."""
-
-    due: int | None
-    seed: int
-    ranking: bool
-    shares: np.ndarray | None = None  # Of negatives and of positives.
-
-    def usable(self, rows: pl.DataFrame) -> np.ndarray:
-        usable = rows[LABEL].is_not_null()
-        if self.due is not None:
-            usable &= rows[TIME] <= self.due
-        return (usable & (rows[WEIGHT] > 0) if WEIGHT in rows else usable).to_numpy()
-
-    def drawn(self, rows: pl.DataFrame) -> np.ndarray:
-        """When ranking, groups stay whole, with any candidates that have no label."""
-        assert self.shares is not None
-        positive = rows[LABEL].fill_null(0).to_numpy() > 0
-        chance = uniform(rows[UNIT].to_numpy(writable=True), self.seed)
-        usable = self.usable(rows)
-        if self.ranking:
-            usable = rows[UNIT].is_in(rows[UNIT].filter(usable).implode()).to_numpy()
-        return usable & (chance < self.shares[positive.astype(np.intp)])
-
-    def census(self, world: World) -> tuple[np.ndarray, int | None]:
-        """How many negatives and positives are usable, and the time of the last label."""
-
-        def count(piece: int, arrived: Arrived) -> Iterator[Sent]:
-            rows = gathered(arrived)[ROWS]
-            positive = rows[LABEL].filter(self.usable(rows)) > 0
-            last = rows.drop_nulls(LABEL)[TIME].max() if TIME in rows else None
-            facts = {"rows": [len(positive)], "positives": [positive.sum()], "last": [last]}
-            yield piece, ROWS, pl.DataFrame(facts, dict.fromkeys(facts, pl.Int64))
-
-        found = world.pieces.only([ROWS]).map(count).collect()[ROWS]
-        rows, positives, last = found.select(pl.sum("rows", "positives"), pl.max("last")).row(0)
-        return np.array([rows - positives, positives]), last
-
-
-def _trained(world: World, drawing: Drawing, model: Model, study: Study) -> Ensemble:
-    recipe = model.ensemble.recipe
-    nodes = list(dict.fromkeys([*recipe.inputs.features, *recipe.inputs.codes]))
-    everywhere = any(member.learner == "xgboost" for member in recipe.members)
-    carried = {ROW, UNIT, TIME, LABEL, WEIGHT, model.layout.entity}
-
-    def ask(piece: int, arrived: Arrived) -> Iterator[Sent]:
-        for tag, table in gathered(arrived).items():
-            yield piece, tag, table
-            if tag == ROWS:
-                yield piece, ASKED, table.filter(drawing.drawn(table))
-
-    def finish(piece: int, engine: Worker, frame: Frame) -> Iterator[Sent]:
-        columns = map(pl.Series, map(column_for, nodes), engine.matrix(nodes, frame).T)
-        rows = pl.DataFrame([*(c for c in frame.table if c.name in carried), *columns])
-        yield piece, _SAMPLE, rows.filter(drawing.drawn(rows))
-        if everywhere:
-            yield piece, _ALL, rows.filter(drawing.usable(rows))
-
-    if everywhere:
-        computed = world.compute(nodes, ROWS, finish).kept()
-    else:  # Only the rows that were drawn ask, though they see every event.
-        asking = world.pieces.map(ask).kept()
-        world = replace(world, pieces=asking, sizes=asking.sizes())
-        computed = world.compute(nodes, ASKED, finish).kept()
-    rows = computed.only([_SAMPLE]).collect()[_SAMPLE].sort(UNIT, ROW, LABEL)
-
-    engine = replace(world.context.value.engine(rows), threads=study.settings.threads)
-    labels = rows[LABEL].cast(pl.Float64).to_numpy(writable=True)
-    ground, usable = replace(study.ground, engine=engine), np.flatnonzero(drawing.usable(rows))
-    labelled = Labelled(np.arange(rows.height), engine.rows)
-    study = Study(ground, study.plan, study.settings, labels, usable, labelled=labelled)
-    sample = Sample(study, (2 * rows.height,) * 3)  # Room for all: it is thinned already.
-    assert drawing.shares is not None
-    sample.offset = float(np.log(drawing.shares[0] / drawing.shares[1]))
-    ensemble = train(replace(recipe, pseudo_labels=False), sample)
-    return boosted_on_cluster(ensemble, sample, computed.only([_ALL])) if everywhere else ensemble

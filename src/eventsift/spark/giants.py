@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from itertools import chain
 from pathlib import Path
@@ -16,14 +16,16 @@ from eventsift.featurize.engine.evaluator import Value
 from eventsift.featurize.engine.frames import UNIT, Frame
 from eventsift.featurize.engine.labels import FOLDS, fold_of
 from eventsift.featurize.engine.scopes import OtherFolds, Whole
-from eventsift.featurize.engine.sweep import NEVER, Memory
+from eventsift.featurize.engine.sweep import Memory
 from eventsift.featurize.specs import KINDS, Node, Spec
 from eventsift.spark.blocks import bucket_of
 from eventsift.spark.spill import Spill
 from eventsift.spark.stages import COUNTS, KEY, Ask, Traffic, addressed, value_of
 from eventsift.spark.values import Worker, column_for, is_text_of, to_column
+from eventsift.spark.windows import Windows, window_start
 from eventsift.tables import TIME
 
+Asked = dict[Ask, dict[str, Spec]]
 Answers = Iterator[tuple[Ask, pl.DataFrame]]
 
 
@@ -53,26 +55,39 @@ def answer_bucket(traffic: Traffic, tables: Iterator[pl.DataFrame], most: int) -
             yield from _giant(traffic, part) if place < 0 else traffic.answered(part.whole())
 
 
+def _parted(specs: Asked, test: Callable[[Ask, Spec], bool]) -> tuple[Asked, Asked]:
+    """Those that pass the test, and the rest."""
+    passed = {a: {n: s for n, s in some.items() if test(a, s)} for a, some in specs.items()}
+    rest = {a: {n: s for n, s in some.items() if not test(a, s)} for a, some in specs.items()}
+    return passed, rest
+
+
 def _giant(traffic: Traffic, spill: Spill) -> Answers:
     def sweeps(ask: Ask, spec: Spec) -> bool:
         past = not spec.whole and not (spec.kind == "count" and spec.over)
         return traffic.timed and ask.timed and (past or spec.kind == "next_gap")
 
-    swept = {a: {n: s for n, s in a.specs.items() if sweeps(a, s)} for a in traffic.asks}
-    rest = {a: {n: s for n, s in a.specs.items() if not sweeps(a, s)} for a in traffic.asks}
+    swept, rest = _parted({ask: ask.specs for ask in traffic.asks}, sweeps)
     if any(swept.values()):
         yield from _in_time_order(traffic, spill, swept)
     if any(rest.values()):
         yield from _all_at_once(traffic, spill, rest)
 
 
-def _in_time_order(traffic: Traffic, spill: Spill, specs: dict[Ask, dict[str, Spec]]) -> Answers:
+def _in_time_order(traffic: Traffic, spill: Spill, specs: Asked) -> Answers:
     """Slices of time, each resumed from the memory of the one before. Ties stay together."""
     times = np.sort(spill.sample(TIME))
     edges = np.unique(times[len(times) * np.arange(1, spill.parts) // spill.parts])
     slices = spill.split(lambda table: np.searchsorted(edges, table[TIME].to_numpy(), "right"))
-    past = {ask: {n: s for n, s in some.items() if not s.whole} for ask, some in specs.items()}
-    ahead = {ask: {n: s for n, s in some.items() if s.whole} for ask, some in specs.items()}
+    ahead, past = _parted(specs, lambda _, spec: spec.whole)
+    windowed, past = _parted(past, lambda _, s: bool(s.over) and s.kind != "decayed" and not s.per)
+    windows = Windows(traffic, slices.values())
+    for part in slices.values() if any(windowed.values()) else ():
+        table = part.whole()
+        for ask, some in windowed.items():
+            if some and len(asked := Frame(traffic.asking(table, ask))):
+                values = {name: windows.value(spec, asked) for name, spec in some.items()}
+                yield ask, addressed(asked.table, values)
     remembered = [spec for some in past.values() for spec in some.values()]
     memory: dict[str, Memory] = {}
     for place, part in slices.items() if remembered else ():
@@ -89,15 +104,13 @@ def _in_time_order(traffic: Traffic, spill: Spill, specs: dict[Ask, dict[str, Sp
         following = events.bottom_k(1, by=TIME)
 
 
-def _answers(
-    traffic: Traffic, engine: Worker, table: pl.DataFrame, specs: dict[Ask, dict[str, Spec]]
-) -> Answers:
+def _answers(traffic: Traffic, engine: Worker, table: pl.DataFrame, specs: Asked) -> Answers:
     for ask, some in specs.items():
         if (found := traffic.answers(engine, table, ask, some)) is not None:
             yield ask, found
 
 
-def _all_at_once(traffic: Traffic, spill: Spill, specs: dict[Ask, dict[str, Spec]]) -> Answers:
+def _all_at_once(traffic: Traffic, spill: Spill, specs: Asked) -> Answers:
     """Measure the key's events once, from disk, and hand the measures to each batch that asks."""
     events = spill.changed(lambda table: table.filter(COUNTS))
     if not events.rows:
@@ -130,7 +143,7 @@ class Giant:
             return self.traffic.engine(asked).numbers(spec, asked) + arrived
         if spec.over and asked.timed and not spec.whole:  # A count needs no window in memory.
             now = asked.array(TIME)
-            start = np.maximum(now, NEVER + spec.over) - spec.over
+            start = window_start(now, spec.over)
             return np.searchsorted(self.times, now) - np.searchsorted(self.times, start)
         if spec.kind in ("quantile", "bag"):
             return self.condensed(spec).value(spec, asked)
@@ -141,7 +154,7 @@ class Giant:
 
     @cached_property
     def times(self) -> np.ndarray:
-        times = self.events.mapped(lambda table: table[TIME].to_numpy(), np.int64)
+        times = self.events.column(TIME, pl.Int64())
         times.sort()
         return times
 

@@ -154,10 +154,9 @@ class Merger:
         """Entities that only the log names."""
         if _IDS not in found:
             return rows.clear()
-        ids = found[_IDS][_IDS].unique(maintain_order=True)
-        ids = ids.filter(~ids.is_in(rows[self.layout.entity or ""].implode()))
-        bare = identify_rows(self.layout, self.layout.entity_rows(ids, self.sides))
-        return bare.select(bare[name] for name in rows.columns) if len(ids) else rows.clear()
+        names = filter(None, (self.layout.entity, self.layout.counterpart))
+        named = pl.DataFrame(dict.fromkeys(names, found[_IDS][_IDS]))
+        return History(rows, named).strangers(self.layout, self.sides)
 
     def _without_labels(
         self, found: dict[str, pl.DataFrame], rows: pl.DataFrame, piece: int

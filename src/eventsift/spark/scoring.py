@@ -1,11 +1,7 @@
 """A model's scores and features, for rows on the cluster."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import polars as pl
 from pyspark.sql import DataFrame
@@ -13,14 +9,12 @@ from pyspark.sql import DataFrame
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import UNIT, Frame
 from eventsift.featurize.specs import Node
-from eventsift.learners import Setup
 from eventsift.pipeline import results
 from eventsift.pipeline.familiarity import warn_if_unfamiliar
 from eventsift.pipeline.given_features import as_column
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import listed
 from eventsift.progress import say
-from eventsift.selection.ensemble import Ensemble
 from eventsift.spark import history as tags
 from eventsift.spark.blocks import Cluster, Pieces, Sent
 from eventsift.spark.history import ORIGIN, TYPED, Merger, for_executors, in_input_order, shape_of
@@ -29,43 +23,13 @@ from eventsift.spark.plan import ASKED, EVENTS, ROWS, tables_read
 from eventsift.spark.reading import Input, local_joins
 from eventsift.spark.running import Context
 from eventsift.spark.session import opened
+from eventsift.spark.shipping import Shipped
 from eventsift.spark.values import Worker
 from eventsift.spark.writing import Destination, result
 from eventsift.tables import Source
 
 _FAMILIARITY_SAMPLE = 20_000
 Make = Callable[[Worker, Frame], pl.DataFrame]
-
-
-@dataclass(frozen=True, eq=False)
-class Shipped:
-    """An ensemble whose learners travel as their saved files, and load on one thread."""
-
-    bare: Ensemble
-    files: list[list[dict[Path, bytes]]]
-
-    @classmethod
-    def of(cls, ensemble: Ensemble) -> Self:
-        def saved(learner: Any) -> dict[Path, bytes]:
-            with tempfile.TemporaryDirectory() as scratch:
-                learner.save(folder := Path(scratch, "learner"))
-                files = filter(Path.is_file, folder.rglob("*"))
-                return {file.relative_to(folder): file.read_bytes() for file in files}
-
-        files = [list(map(saved, bags)) for bags in ensemble.learners]
-        return cls(replace(ensemble, learners=[]), files)
-
-    @cached_property
-    def ensemble(self) -> Ensemble:
-        def loaded(member: Any, files: dict[Path, bytes]) -> Any:
-            with tempfile.TemporaryDirectory() as folder:
-                for name, data in files.items():
-                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                    (folder / name).write_bytes(data)
-                return member.kind.load(Path(folder), Setup(0, 1, "cpu", member.params))
-
-        members = zip(self.bare.recipe.members, self.files, strict=True)
-        return replace(self.bare, learners=[[loaded(m, f) for f in bags] for m, bags in members])
 
 
 def predict(

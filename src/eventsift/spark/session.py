@@ -1,5 +1,6 @@
 """Finds or starts the Spark session, and turns its failures into messages."""
 
+import atexit
 import os
 import re
 import shutil
@@ -106,7 +107,9 @@ def _session(master: Any, inputs: Iterable[Any]) -> SparkSession:
     if isinstance(spark, str):
         spark = SparkSession.getActiveSession()
         if spark is None:
-            return start(master)
+            spark = start(master)
+            atexit.register(spark.stop)  # Or Java's own shutdown fills the screen with traces.
+            return spark
         if spark.conf.get("spark.master") != master:
             raise InputError(
                 f"--spark is {master}, but this process already has a session on "

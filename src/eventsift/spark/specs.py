@@ -9,12 +9,19 @@ import polars as pl
 from pyspark.sql import DataFrame
 
 from eventsift.errors import InputError
-from eventsift.featurize.engine.frames import HELD, Frame
+from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.engine.labels import Release
-from eventsift.featurize.spec_files import SpecSource, named_columns, read_specs
+from eventsift.featurize.spec_files import SpecSource
 from eventsift.featurize.specs import KINDS, Node, Spec, make, walk
-from eventsift.pipeline import given_features
-from eventsift.pipeline.given_features import as_column
+from eventsift.pipeline.given_features import (
+    ONE_TABLE_OPTIONS,
+    as_column,
+    columns_wanted,
+    given_specs,
+    origin_of,
+    read_inputs,
+)
+from eventsift.pipeline.joined_features import joined_specs
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import label_delay
@@ -32,8 +39,6 @@ from eventsift.tables import TIME, RawTable, Source, as_text, read_time
 from eventsift.tables.clock import require_times
 from eventsift.validation.splits import block_edges
 
-_OF_ONE_TABLE = {"time", "time_unit", "time_format", "encoding", "hindsight"}
-_OF_SCORING = {"history", "events", "join"}
 _CLOCK_SAMPLE = 20_000
 
 
@@ -47,14 +52,12 @@ def features(
     threads: int | None = None,
     **options: Any,
 ) -> DataFrame:
-    if model is not None and (extra := sorted(options.keys() - _OF_SCORING)):
-        raise InputError(f"The model has its own --{extra[0].replace('_', '-')}. Leave it out.")
     with opened(spark, (rows, options.get("history"), options.get("events"))) as cluster:
         destination = None if out is None else Destination(cluster, out)
         if model is not None:
             return result(model_features(cluster, model, rows, **options), destination)
         assert spec is not None
-        if options.keys() <= _OF_ONE_TABLE:
+        if options.keys() <= ONE_TABLE_OPTIONS:
             return result(_of_one_table(cluster, rows, spec, **options), destination)
         return result(_of_joined(cluster, rows, spec, FitOptions.of(options)), destination)
 
@@ -80,27 +83,19 @@ def _of_one_table(
     hindsight: bool = False,
 ) -> Pieces:
     source = Input.open(cluster, rows, "the rows", encoding)
-    source = source.narrowed(sorted(named_columns(spec) | ({time} if time else set())))
+    source = source.narrowed(columns_wanted(spec, time))
     sample = source.sample(_CLOCK_SAMPLE)
     clock = read_time(sample, time, unit=time_unit, format=time_format)[0] if time else None
-    specs = read_specs(spec, clock, may_look_ahead=hindsight)
-    for one in specs:
-        given_features._check(one, timed=bool(time))
+    specs = given_specs(spec, clock, hindsight=hindsight)
     _refuse_learning(specs)
-    uses = given_features._uses(specs)
 
     def read(raw: RawTable) -> pl.DataFrame:
-        timing = raw.find(time, "--time") if time else None
-        last = pl.repeat(True, raw.frame.height, eager=True).alias(HELD)
-        if clock and timing:
-            last = clock.read(raw, timing).alias(TIME)
-            require_times(raw, timing, last)
-        columns = []
-        for name, taken in uses.items():
-            found = raw.find(name, "--spec")
-            column = last if found == timing else given_features._read(raw, found, taken, clock)
-            columns.append((as_text(column) if column.dtype == pl.String else column).alias(name))
-        return pl.DataFrame([*columns, last])
+        times = None
+        if clock and time:
+            times = clock.read(raw, timing := raw.find(time, "--time"))
+            require_times(raw, timing, times)
+        table = read_inputs(raw, specs, clock, time, times)
+        return table.with_columns(as_text(c).alias(c.name) for c in table if c.dtype == pl.String)
 
     typed = read(sample)
     context = Context(Shape({ROWS: typed.clear()}))
@@ -118,7 +113,7 @@ def _of_one_table(
 
 def _readable(spec: Spec, engine: Worker, sample: Frame) -> Node:
     """The engine carries a previous text as its digest. One more stage gives back the text."""
-    origin = given_features._origin(spec)
+    origin = origin_of(spec)
     if origin is spec or any(isinstance(n, Spec) and n.by for n in walk([origin])):
         return spec
     if not isinstance(engine.value(origin, sample), pl.Series):
@@ -133,9 +128,7 @@ def _of_joined(cluster: Cluster, rows: Source, spec: SpecSource, options: FitOpt
     layout, blank = tables.layout, tables.history(positives_only=False)
     blank = replace(blank, rows=blank.rows.clear())
     blank = blank if blank.events is None else replace(blank, events=blank.events.clear())
-    specs = options.read_specs(spec, layout)
-    if not layout.label and (needy := [one.name for one in specs if one.reads_labels]):
-        raise InputError(f"{needy[0]} reads labels. Name their column with --label.")
+    specs = joined_specs(spec, options, layout)
     _refuse_learning(specs)
 
     release = Release(label_delay(options, layout))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from numpy.typing import DTypeLike
 
 from eventsift.spark.blocks import dealt, pack, unpack
 
@@ -72,12 +73,19 @@ class Spill:
                 parts[place].add(rows)
         return dict(sorted(parts.items()))
 
-    def mapped(self, read: Callable[[pl.DataFrame], np.ndarray], dtype: type) -> np.ndarray:
+    def zeros(self, size: int, dtype: DTypeLike) -> np.ndarray:
         """An array that lies in a file, so that the system pages it in and out."""
-        file = self._new_file()
-        with file.open("wb") as stream:
-            for table in self:
-                read(table).astype(dtype).tofile(stream)
-        if not file.stat().st_size:
-            return np.empty(0, dtype)
-        return np.asarray(np.memmap(file, dtype, "r+"))
+        with tempfile.TemporaryFile(dir=self.folder) as file:  # It lasts as long as the array.
+            return np.asarray(np.memmap(file, dtype, "w+", shape=max(size, 1)))[:size]
+
+    def mapped(self, read: Callable[[pl.DataFrame], np.ndarray], dtype: DTypeLike) -> np.ndarray:
+        """One value for each row, in a file."""
+        values, at = self.zeros(self.rows, dtype), 0
+        for table in self:
+            values[at : at + table.height] = read(table)
+            at += table.height
+        return values
+
+    def column(self, name: str, dtype: pl.DataType) -> np.ndarray:
+        in_numpy = pl.Series(dtype=dtype).to_numpy().dtype
+        return self.mapped(lambda table: table[name].to_numpy(), in_numpy)

@@ -1,6 +1,6 @@
-"""Learned tables where the data outgrow the driver: from the sample, from Spark's ALS, or not."""
+"""Matrix factorisation of the whole log, with Spark's ALS."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
@@ -13,56 +13,16 @@ from eventsift.featurize.engine.digests import find_sorted
 from eventsift.featurize.engine.evaluator import Table
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.kinds.collaborative import FACTORS
-from eventsift.featurize.specs import KINDS, Node, Spec, make, walk
+from eventsift.featurize.specs import Node, Spec, walk
 from eventsift.progress import steps
-from eventsift.selection.study import Study
 from eventsift.spark.blocks import Arrived, Sent
 from eventsift.spark.plan import ROWS
 from eventsift.spark.running import World
-from eventsift.spark.sampling import KeySample
 from eventsift.spark.values import Worker
 from eventsift.spark.writing import as_frame
 from eventsift.tables import TIME
 
-MOST_FACTOR_CELLS = 250_000_000  # A gigabyte, which every Python worker then holds.
 _PENALTY = 30  # As on one machine.
-_LIGHT_WINDOWS = ("count", "decayed")
-_OF_EVERYONE = {
-    "linked_mean": "its table needs every entity's value on the driver",
-    "propagated": "its table needs every entity's links on the driver",
-    "sharers_mean": "its table needs every entity's links on the driver",
-    "item_pair": "its table holds all that each user viewed, which is as large as the log",
-    "viewed": "its table holds all that each user viewed, which is as large as the log",
-}
-
-
-def out_of_reach(
-    features: Iterable[Node], study: Study, sample: KeySample, most_in_window: int
-) -> dict[Node, str]:
-    """The features that cannot be had at full size, each with the reason."""
-    engine = study.engine
-
-    def crowded(window: Spec) -> bool:
-        key = window.on or window.by
-        events = make("count", by=key, over=window.over, source=window.source)
-        most = np.nanmax(engine.numbers(events, engine.source(window, engine.rows)), initial=0)
-        return most / (1 if sample.key in key else sample.share) > most_in_window
-
-    def reason(node: Node) -> str | None:
-        if isinstance(node, str):
-            return None
-        if node.expansion:
-            return reason(node.expansion)
-        if node.kind == "als_pair":  # It needs to know who viewed, and not what.
-            cells = sample.keys * max(len(engine.release.edges), 1) * int(node.arg or FACTORS)
-            too_large = f"the factors of {sample.keys:,} users would not fit in memory"
-            return too_large if cells > MOST_FACTOR_CELLS else None
-        holds_events = KINDS[node.kind].form == "aggregate" and node.kind not in _LIGHT_WINDOWS
-        if holds_events and node.over and crowded(node):
-            return f"one key's window would hold over {most_in_window:,} events"
-        return _OF_EVERYONE.get(node.kind) or next(filter(None, map(reason, node.inputs)), None)
-
-    return {node: why for node in features if (why := reason(node))}
 
 
 def with_spark_als(world: World, nodes: list[Node], seed: int) -> dict[str, Table]:
