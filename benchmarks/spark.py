@@ -1,12 +1,12 @@
 """Measure eventsift on Spark, on simulated logs.
 
-    python benchmarks/spark.py windows [--rows 1000000]
-    python benchmarks/spark.py large [--rows 6000000]
+    python benchmarks/spark.py windows [--rows 500000]
+    python benchmarks/spark.py large [--rows 10000000]
 
 `windows` times 24 window features beside Spark's own window functions, Parquet to Parquet, and
 compares every value. It exits 1 below --ratio or on any difference.
-`large` fits and scores on a log several times the memory of the executors.
-CPU time and memory are read from /proc, and are 0 without it.
+`large` fits and scores on a log of page views. It exits 1 unless the log's size in Arrow is
+--ratio times the most that the executors and their Python workers held in memory together.
 """
 
 import argparse
@@ -50,6 +50,7 @@ class Watcher(threading.Thread):
     def __init__(self) -> None:
         super().__init__(daemon=True)
         self.peak: list[int] = []  # The resident bytes of each process, when their sum was largest.
+        self.driver_peak = 0
         self._seconds: dict[int, float] = {}
         self.start()
 
@@ -65,6 +66,9 @@ class Watcher(threading.Thread):
                 self._seconds[process.pid] = sum(process.cpu_times()[:2])
                 held.append(process.memory_info().rss)
         self.peak = max(self.peak, sorted(held), key=sum)
+        with suppress(psutil.Error):
+            driver = psutil.Process(), *psutil.Process().children()  # Python and Java.
+            self.driver_peak = max(self.driver_peak, sum(p.memory_info().rss for p in driver))
         return sum(list(self._seconds.values()))
 
 
@@ -134,14 +138,14 @@ def with_window_functions(spark: SparkSession, log: Path, out: Path) -> None:
 def windows(args: argparse.Namespace, folder: Path) -> int:
     spark = start(args.master or "local-cluster[2,1,2048]", {"spark.sql.session.timeZone": "UTC"})
     write_bids(folder / "few", 2_000)
-    write_bids(folder / "bids", args.rows or 1_000_000)
+    write_bids(folder / "bids", rows := args.rows or 500_000)
     costs, watcher = [], Watcher()
     for run in (with_eventsift, with_window_functions):
         run(spark, folder / "few", folder / f"warm_{run.__name__}.parquet")
         with measured(spark, watcher) as cost:
             run(spark, folder / "bids", folder / f"{run.__name__}.parquet")
         costs.append(cost)
-        print(f"{run.__name__}: {cost.per(args.rows or 1_000_000)}", flush=True)
+        print(f"{run.__name__}: {cost.per(rows)}", flush=True)
     ours = pl.read_parquet(folder / "with_eventsift.parquet/*.parquet")
     theirs = pl.read_parquet(folder / "with_window_functions.parquet/*.parquet").sort("row")
     wrong = [column.name for column in ours if not (column == theirs[column.name]).all()]
@@ -190,7 +194,7 @@ def write_views(folder: Path, rows: int) -> tuple[int, np.ndarray]:
 
 
 def large(args: argparse.Namespace, folder: Path) -> int:
-    rows = args.rows or 6_000_000
+    rows = args.rows or 10_000_000
     size, is_bot = write_views(folder, rows)
     users = pl.DataFrame({"user": [f"u{user}" for user in range(USERS)], "bot": is_bot})
     users[:LABELLED].write_parquet(folder / "train.parquet")
@@ -202,7 +206,7 @@ def large(args: argparse.Namespace, folder: Path) -> int:
         "spark.reducer.maxSizeInFlight": "8m",
         "spark.sql.parquet.columnarReaderBatchSize": "1024",
         "spark.driver.memory": "2g",
-        "spark.eventsift.pieceRows": "50000",
+        "spark.eventsift.pieceRows": "100000",
         "spark.eventsift.sampleRows": "150000",
     }
     spark, watcher = start(args.master or "local-cluster[2,1,512]", settings), Watcher()
@@ -221,7 +225,6 @@ def large(args: argparse.Namespace, folder: Path) -> int:
             folder / "train.parquet", events=views, out=model, spark=spark, **options
         )
     summary = fitted.summary
-    print(watcher.peak)
     print(f"fit: {cost.per(rows)}; {len(summary['features'])} features; {summary['seconds']}")
     print(*(feature["spec"] for feature in summary["features"]), sep="\n", flush=True)
     with measured(spark, watcher) as cost:
@@ -232,6 +235,9 @@ def large(args: argparse.Namespace, folder: Path) -> int:
     held, each = sum(watcher.peak), ", ".join(f"{one / 1e6:.0f}" for one in watcher.peak)
     print(f"The executors' processes held at most {held / 1e9:.2f} GB ({each} MB)")
     print(f"The log is {size / held:.1f} times that in memory, and {on_disk / held:.1f} on disk")
+    print(f"The driver held at most {watcher.driver_peak / 1e9:.2f} GB")
+    started = spark.sparkContext._jsc.sc().statusStore().executorList(False).size() - 1
+    print(f"{started} executors were started in all")
     return int(size < args.ratio * held)
 
 
@@ -243,7 +249,11 @@ def main() -> int:
     parser.add_argument("--master", help="a master that can read this machine's files")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        return {"windows": windows, "large": large}[args.benchmark](args, Path(folder))
+        try:
+            return {"windows": windows, "large": large}[args.benchmark](args, Path(folder))
+        finally:
+            if spark := SparkSession.getActiveSession():
+                spark.stop()
 
 
 if __name__ == "__main__":
