@@ -1,16 +1,15 @@
 """Measure eventsift on Spark, on simulated logs.
 
-    python benchmarks/spark.py windows [--rows 1000000]
-    python benchmarks/spark.py large [--rows 6000000]
+    python benchmarks/spark.py windows [--rows 500000]
+    python benchmarks/spark.py large [--rows 10000000]
 
 `windows` times 24 window features beside Spark's own window functions, Parquet to Parquet, and
 compares every value. It exits 1 below --ratio or on any difference.
-`large` fits and scores on a log several times the memory of the executors.
-CPU time and memory are read from /proc, and are 0 without it.
+`large` fits and scores on a log of page views. It exits 1 unless the log's size in Arrow is
+--ratio times the most that the executors and their Python workers held in memory together.
 """
 
 import argparse
-import os
 import sys
 import tempfile
 import threading
@@ -21,6 +20,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import psutil
 from pyspark.sql import SparkSession, Window
 from pyspark.sql import functions as F
 from sklearn.metrics import roc_auc_score
@@ -33,17 +33,15 @@ SECONDS = {"1m": 60, "1h": 3_600, "1d": 86_400}
 VARIETY = [("bidder", "ip"), ("auction", "bidder"), ("ip", "bidder"), ("device", "country")]
 VALUES = {"bidder": 6_614, "auction": 15_051, "device": 7_351, "country": 199, "ip": 2_300_000}
 USERS, LABELLED, FILE_ROWS = 300_000, 30_000, 500_000
+SMALL_JAVA = "-XX:+UseSerialGC -Xmn32m -Xms96m -XX:MinHeapFreeRatio=15"  # Grows only at need.
 
 
-def processes(process: str = "self", on_executor: bool = False) -> Iterator[tuple[Path, bool]]:
-    """This run's processes, each with whether it is an executor or one of its Python workers."""
-    folder = Path("/proc", process)
-    with suppress(OSError):
-        on_executor = on_executor or b"ExecutorBackend" in (folder / "cmdline").read_bytes()
-        yield folder, on_executor
-        for children in folder.glob("task/*/children"):
-            for child in children.read_text().split():
-                yield from processes(child, on_executor)
+def executors() -> Iterator[psutil.Process]:
+    """This run's executors and their Python workers."""
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if any("ExecutorBackend" in word for word in process.cmdline()):
+                yield from (process, *process.children(recursive=True))
 
 
 class Watcher(threading.Thread):
@@ -51,24 +49,27 @@ class Watcher(threading.Thread):
 
     def __init__(self) -> None:
         super().__init__(daemon=True)
-        self.peak_memory, self._ticks = 0, dict[Path, int]()
+        self.peak: list[int] = []  # The resident bytes of each process, when their sum was largest.
+        self.driver_peak = 0
+        self._seconds: dict[int, float] = {}
         self.start()
 
     def run(self) -> None:
         while True:
             self.cpu_seconds()
-            time.sleep(2)
+            time.sleep(0.25)
 
     def cpu_seconds(self) -> float:
-        held = 0
-        for folder in (folder for folder, on_executor in processes() if on_executor):
-            with suppress(OSError, IndexError):
-                fields = (folder / "stat").read_text().rpartition(")")[2].split()
-                self._ticks[folder] = int(fields[11]) + int(fields[12])
-                # Mapped files are left out: the system takes them back at need.
-                held += 1024 * int((folder / "status").read_text().split("RssAnon:")[1].split()[0])
-        self.peak_memory = max(self.peak_memory, held)
-        return sum(list(self._ticks.values())) / os.sysconf("SC_CLK_TCK")
+        held = []
+        for process in set(executors()):
+            with suppress(psutil.Error):
+                self._seconds[process.pid] = sum(process.cpu_times()[:2])
+                held.append(process.memory_info().rss)
+        self.peak = max(self.peak, sorted(held), key=sum)
+        with suppress(psutil.Error):
+            driver = psutil.Process(), *psutil.Process().children()  # Python and Java.
+            self.driver_peak = max(self.driver_peak, sum(p.memory_info().rss for p in driver))
+        return sum(list(self._seconds.values()))
 
 
 class Cost:
@@ -137,14 +138,14 @@ def with_window_functions(spark: SparkSession, log: Path, out: Path) -> None:
 def windows(args: argparse.Namespace, folder: Path) -> int:
     spark = start(args.master or "local-cluster[2,1,2048]", {"spark.sql.session.timeZone": "UTC"})
     write_bids(folder / "few", 2_000)
-    write_bids(folder / "bids", args.rows or 1_000_000)
+    write_bids(folder / "bids", rows := args.rows or 500_000)
     costs, watcher = [], Watcher()
     for run in (with_eventsift, with_window_functions):
         run(spark, folder / "few", folder / f"warm_{run.__name__}.parquet")
         with measured(spark, watcher) as cost:
             run(spark, folder / "bids", folder / f"{run.__name__}.parquet")
         costs.append(cost)
-        print(f"{run.__name__}: {cost.per(args.rows or 1_000_000)}", flush=True)
+        print(f"{run.__name__}: {cost.per(rows)}", flush=True)
     ours = pl.read_parquet(folder / "with_eventsift.parquet/*.parquet")
     theirs = pl.read_parquet(folder / "with_window_functions.parquet/*.parquet").sort("row")
     wrong = [column.name for column in ours if not (column == theirs[column.name]).all()]
@@ -157,57 +158,68 @@ def write_views(folder: Path, rows: int) -> tuple[int, np.ndarray]:
     """Page views, a file at a time. Returns their size in memory, and which users are bots.
 
     User 0 has a tenth of the log. Bots lean, noisily, towards a few pages and shared addresses.
+    Each referrer ends in a tracking token of its own, which no compression shrinks much.
     """
     rng = np.random.default_rng(0)
     is_bot = rng.random(USERS) < 0.1
-    habit = np.where(is_bot, rng.beta(2, 8, USERS), rng.beta(1, 14, USERS))
+    habits = np.where(is_bot, rng.beta(2, 8, (2, USERS)), rng.beta(1, 14, (2, USERS)))
     (folder / "views").mkdir()
 
     def texts(start: str, size: int, length: int) -> pl.Series:
-        return pl.Series([start + rng.bytes(length // 2).hex() for _ in range(size)])
+        tokens = np.frombuffer(rng.bytes(size * length * 3 // 4), np.uint8).reshape(size, -1)
+        return start + pl.Series(tokens).cast(pl.List(pl.UInt8)).cast(pl.Binary).bin.encode(
+            "base64"
+        )
 
-    pages, referrers = texts("https://news.test/", 50_000, 400), texts("https://", 5_000, 400)
-    agents, size = texts("Mozilla/5.0 ", 300, 150), 0
+    pages, agents, size = texts("https://news.test/", 50_000, 100), texts("Mozilla/", 300, 100), 0
     for number, first in enumerate(range(0, rows, FILE_ROWS)):
         count = min(FILE_ROWS, rows - first)
         users = np.where(rng.random(count) < 0.1, 0, rng.integers(USERS, size=count))
-        automated = rng.random(count) < habit[users]
-        page = np.where(automated, rng.integers(100, 300, count), skewed(rng, len(pages), count))
-        address = np.where(automated, rng.integers(2_000, size=count), 2_000 + users)
+        farmed, proxied = rng.random((2, count)) < habits[:, users]
+        page = np.where(farmed, rng.integers(100, 300, count), skewed(rng, len(pages), count))
+        address = np.where(proxied, rng.integers(2_000, size=count), 2_000 + users)
         views = pl.DataFrame(
             {
                 "user": "u" + pl.Series(users).cast(pl.String),
                 "time": 1_700_000_000 + rng.integers(MONTH, size=count),
                 "url": pages.gather(page),
-                "referrer": referrers.gather(skewed(rng, len(referrers), count)),
+                "referrer": texts("https://ads.test/click?token=", count, 720),
                 "agent": agents.gather(users % len(agents)),
                 "ip": "ip" + pl.Series(address).cast(pl.String),
-                "platform": pl.Series(["desktop", "mobile"]).gather(rng.integers(2, size=count)),
             }
         )
-        views.write_parquet(folder / "views" / f"{number:05}.parquet", row_group_size=50_000)
+        views.write_parquet(folder / "views" / f"{number:05}.parquet", row_group_size=25_000)
         size += views.estimated_size()
     return size, is_bot
 
 
 def large(args: argparse.Namespace, folder: Path) -> int:
-    rows = args.rows or 6_000_000
+    rows = args.rows or 10_000_000
     size, is_bot = write_views(folder, rows)
     users = pl.DataFrame({"user": [f"u{user}" for user in range(USERS)], "bot": is_bot})
     users[:LABELLED].write_parquet(folder / "train.parquet")
     users[LABELLED:].drop("bot").write_parquet(folder / "test.parquet")
     settings = {
-        "spark.executor.memory": "512m",
+        "spark.executor.memory": "480m",
+        "spark.executor.extraJavaOptions": SMALL_JAVA,
+        "spark.memory.fraction": "0.3",
+        "spark.reducer.maxSizeInFlight": "8m",
+        "spark.sql.parquet.columnarReaderBatchSize": "1024",
         "spark.driver.memory": "2g",
-        "spark.eventsift.pieceRows": "50000",
+        "spark.eventsift.pieceRows": "100000",
         "spark.eventsift.sampleRows": "150000",
     }
     spark, watcher = start(args.master or "local-cluster[2,1,512]", settings), Watcher()
-    print(f"The log: {rows:,} views, {size / 1e9:.1f} GB in memory", flush=True)
+    on_disk = sum(file.stat().st_size for file in (folder / "views").iterdir())
+    print(f"{rows:,} views: {size / 1e9:.1f} GB in Arrow, {on_disk / 1e9:.1f} GB on disk")
 
     views, model, out = folder / "views", folder / "model", folder / "scores.csv"
     options = {"label": "bot", "entity": "user", "time": "time", "models": "lightgbm"}
-    options["budget"] = "20s"  # The search is the driver's work, and not what is measured.
+    # Whatever the search finds, every wide column is then read.
+    options["features"] = [
+        {"kind": "distinct", "of": name, "by": ["user"], "whole": True}
+        for name in ("url", "referrer", "agent")
+    ]
     with measured(spark, watcher) as cost:
         fitted = eventsift.fit(
             folder / "train.parquet", events=views, out=model, spark=spark, **options
@@ -220,8 +232,13 @@ def large(args: argparse.Namespace, folder: Path) -> int:
     print(f"predict: {cost.per(rows)}", flush=True)
     auc = roc_auc_score(is_bot[LABELLED:], pl.read_csv(out)["score"])
     print(f"AUC {auc:.4f} on {USERS - LABELLED:,} users; forecast {summary['estimate']:.4f}")
-    print(f"The executors held at most {watcher.peak_memory / 1e9:.2f} GB, Python included")
-    return 0
+    held, each = sum(watcher.peak), ", ".join(f"{one / 1e6:.0f}" for one in watcher.peak)
+    print(f"The executors' processes held at most {held / 1e9:.2f} GB ({each} MB)")
+    print(f"The log is {size / held:.1f} times that in memory, and {on_disk / held:.1f} on disk")
+    print(f"The driver held at most {watcher.driver_peak / 1e9:.2f} GB")
+    started = spark.sparkContext._jsc.sc().statusStore().executorList(False).size() - 1
+    print(f"{started} executors were started in all")
+    return int(size < args.ratio * held)
 
 
 def main() -> int:
@@ -232,7 +249,11 @@ def main() -> int:
     parser.add_argument("--master", help="a master that can read this machine's files")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        return {"windows": windows, "large": large}[args.benchmark](args, Path(folder))
+        try:
+            return {"windows": windows, "large": large}[args.benchmark](args, Path(folder))
+        finally:
+            if spark := SparkSession.getActiveSession():
+                spark.stop()
 
 
 if __name__ == "__main__":

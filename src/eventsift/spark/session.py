@@ -1,5 +1,6 @@
 """Finds or starts the Spark session, and turns its failures into messages."""
 
+import atexit
 import os
 import re
 import shutil
@@ -25,9 +26,12 @@ _PACKAGES = ("eventsift", "lightgbm", "numba", "polars", "pyarrow", "scipy")
 _SETTINGS = {
     "spark.sql.legacy.parquet.nanosAsLong": "true",
     "spark.sql.sources.partitionColumnTypeInference.enabled": "false",  # `shop=007` is not 7.
-    "spark.sql.execution.arrow.maxBytesPerBatch": "8m",
+    "spark.sql.execution.arrow.maxBytesPerBatch": "4m",
     "spark.executorEnv.POLARS_MAX_THREADS": "1",  # Spark already runs a task per core.
     "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
+    # These allocators would otherwise hold on to what a task has freed.
+    "spark.executorEnv.ARROW_DEFAULT_MEMORY_POOL": "system",
+    "spark.executorEnv.MALLOC_ARENA_MAX": "2",
     "spark.rdd.compress": "true",
     "spark.driver.maxResultSize": "0",  # What comes to the driver is bounded in rows.
     "spark.log.level": "FATAL",  # Failures come back as exceptions, which are explained.
@@ -103,7 +107,9 @@ def _session(master: Any, inputs: Iterable[Any]) -> SparkSession:
     if isinstance(spark, str):
         spark = SparkSession.getActiveSession()
         if spark is None:
-            return start(master)
+            spark = start(master)
+            atexit.register(spark.stop)  # Or Java's own shutdown fills the screen with traces.
+            return spark
         if spark.conf.get("spark.master") != master:
             raise InputError(
                 f"--spark is {master}, but this process already has a session on "
@@ -121,14 +127,19 @@ def check_executors(spark: SparkSession, packages: Iterable[str]) -> None:
     names = list(packages)
 
     # Nested, so that it travels by value and runs where eventsift is missing.
-    def absent(_: object) -> list[str]:
+    def absent(batches: Iterable[Any]) -> Iterator[Any]:
         from importlib.util import find_spec
 
-        return [name for name in names if find_spec(name) is None]
+        import pyarrow as pa
 
-    context = spark.sparkContext
-    tasks = context.parallelize(names, context.defaultParallelism)
-    if missing := sorted(set(tasks.mapPartitions(absent).collect())):
+        for _ in batches:
+            lacking = [name for name in names if find_spec(name) is None]
+            yield pa.record_batch({"name": pa.array(lacking, pa.string())})
+
+    # Over Arrow like all later work, which would otherwise start a second set of workers.
+    cores = spark.sparkContext.defaultParallelism
+    found = spark.range(cores, numPartitions=cores).mapInArrow(absent, "name string").collect()
+    if missing := sorted({row.name for row in found}):
         raise InputError(_lacking(", ".join(missing)))
 
 
