@@ -19,13 +19,13 @@ from eventsift.tables import TIME
 
 pytest.importorskip("pyspark")
 
+from eventsift.featurize.staged.giants import answer_bucket
+from eventsift.featurize.staged.narrowing import digested
+from eventsift.featurize.staged.plan import ROWS, Shape, plan
+from eventsift.featurize.staged.stages import HOME, Traffic, with_answers
+from eventsift.featurize.staged.values import Worker, column_for
 from eventsift.spark.boosting import numbered_groups
-from eventsift.spark.giants import answer_bucket
-from eventsift.spark.narrowing import digested
-from eventsift.spark.plan import ROWS, Shape, plan
 from eventsift.spark.reach import without_features
-from eventsift.spark.stages import HOME, Traffic, with_answers
-from eventsift.spark.values import Worker, column_for
 
 
 def test_a_giant_key_needs_less_memory_than_its_window():

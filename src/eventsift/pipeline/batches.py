@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING
 
-import numpy as np
 import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import find_sorted
 from eventsift.featurize.engine.evaluator import Engine, SetColumn
-from eventsift.featurize.engine.frames import HELD, ROW, UNIT, Frame
+from eventsift.featurize.engine.frames import HELD, ROW
 from eventsift.pipeline.batch import Batch
 from eventsift.pipeline.familiarity import warn_if_unfamiliar
 from eventsift.pipeline.history import (
     History,
     counted_once,
+    distinct,
     identify_events,
     identify_rows,
     named_in,
     set_columns,
     strangers,
-    distinct,
     without_labels,
 )
 from eventsift.pipeline.large import reading
@@ -32,7 +30,7 @@ from eventsift.pipeline.large.scoring import LargeBatch
 from eventsift.pipeline.large.staging import shape_of, worker_for
 from eventsift.pipeline.options import listed, thread_count
 from eventsift.pipeline.preparing import describes_entities
-from eventsift.progress import say, steps
+from eventsift.progress import say
 from eventsift.tables import LABEL, TIME, Sides, Source
 
 if TYPE_CHECKING:

@@ -12,7 +12,14 @@ from eventsift.featurize.engine.frames import HELD, ROW, Frame
 from eventsift.featurize.engine.labelled_entities import LabelledEntities
 from eventsift.featurize.engine.labels import Release
 from eventsift.featurize.families import Ground
-from eventsift.pipeline.history import History, counted_once, identify_events, identify_rows, named_in, strangers
+from eventsift.pipeline.history import (
+    History,
+    counted_once,
+    identify_events,
+    identify_rows,
+    named_in,
+    strangers,
+)
 from eventsift.pipeline.options import FitOptions
 from eventsift.progress import say
 from eventsift.selection.study import Labelled, Study
@@ -113,7 +120,9 @@ def last_due(tables: Tables, options: FitOptions) -> int | None:
     return as_of - delay
 
 
-def study_of(tables: Tables, history: History, options: FitOptions, *, partial: bool = False) -> Study:
+def study_of(
+    tables: Tables, history: History, options: FitOptions, *, partial: bool = False
+) -> Study:
     """`partial` tables are a sample of a history that is never in memory whole."""
     layout, settings = tables.layout, options.settings(tables.layout)
     labels, due = history.labels(), last_due(tables, options)

@@ -73,13 +73,17 @@ class State:
         clock = None if study.ground.hindsight else history.latest()
         memory = {} if clock is None else engine.remember(nodes, clock + 1)
         tables = engine.freeze(nodes)
-        return cls(lambda: history, history.blank(), engine.release, tables, memory, clock, last_due)
+        return cls(
+            lambda: history, history.blank(), engine.release, tables, memory, clock, last_due
+        )
 
     @classmethod
     def in_pieces(
         cls, pieces: Pieces, release: Release, tables: dict[str, Table], last_due: int | None
     ) -> "State":
-        return cls(pieces.history, pieces.blank(), release, tables, {}, None, last_due, None, pieces)
+        return cls(
+            pieces.history, pieces.blank(), release, tables, {}, None, last_due, None, pieces
+        )
 
     def held_rows(self, columns: Collection[str] | None = None) -> pl.DataFrame:
         """The history's rows, with at least those of these columns that they have."""

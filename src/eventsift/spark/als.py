@@ -14,11 +14,11 @@ from eventsift.featurize.engine.evaluator import Table
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.kinds.collaborative import FACTORS
 from eventsift.featurize.specs import Node, Spec, walk
+from eventsift.featurize.staged.plan import ROWS
+from eventsift.featurize.staged.values import Worker
 from eventsift.progress import steps
 from eventsift.spark.blocks import Arrived, Sent
-from eventsift.spark.plan import ROWS
 from eventsift.spark.running import World
-from eventsift.spark.values import Worker
 from eventsift.spark.writing import as_frame
 from eventsift.tables import TIME
 

@@ -3,7 +3,6 @@
 Spark sees one row per block, so it shuffles a few large values and never converts a cell.
 """
 
-import io
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -21,6 +20,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from eventsift.errors import InputError
+from eventsift.featurize.staged.dealing import pack, unpack
 
 T = TypeVar("T")
 Sent: TypeAlias = tuple[int, str, pl.DataFrame]  # The piece it goes to, its table's name, rows.
@@ -33,17 +33,6 @@ _NAMES = ["piece", "tag", "turn", "size", "data"]
 _TYPES = [pa.int64(), pa.string(), pa.int64(), pa.int64(), pa.binary()]
 _PIECES_A_TASK = 8
 _BLOCK_BYTES = 1 << 20  # Java's serialiser holds on to a hundred rows at a time.
-
-
-def pack(table: pl.DataFrame) -> bytes:
-    # The oldest layout copies texts. Views would drag along the whole buffer that they point into.
-    stream = io.BytesIO()
-    table.rechunk().write_ipc_stream(stream, compat_level=pl.CompatLevel.oldest())
-    return stream.getvalue()
-
-
-def unpack(data: bytes | bytearray) -> pl.DataFrame:
-    return pl.read_ipc_stream(io.BytesIO(data))
 
 
 def as_batches(sent: Iterable[Sent], sender: int) -> Iterator[pa.RecordBatch]:
@@ -82,20 +71,6 @@ def gathered(arrived: Arrived) -> dict[str, pl.DataFrame]:
     for tag, table in arrived:
         parts.setdefault(tag, []).append(table)
     return {tag: pl.concat(tables, rechunk=True) for tag, tables in parts.items()}
-
-
-def dealt(table: pl.DataFrame, places: np.ndarray) -> Iterator[tuple[int, pl.DataFrame]]:
-    """The rows for each place, in their order."""
-    if table.height:
-        parts = table.with_columns(pl.Series("@to", places)).partition_by(
-            "@to", include_key=False, as_dict=True
-        )
-        yield from ((int(place), parts[place,]) for (place,) in sorted(parts))
-
-
-def bucket_of(digests: np.ndarray, buckets: int) -> np.ndarray:
-    # The high bits, since the engine's hash tables index by the low ones.
-    return ((digests >> np.uint64(32)) % np.uint64(buckets)).astype(np.int64)
 
 
 @dataclass(eq=False)

@@ -12,6 +12,7 @@ from pyspark.sql import DataFrame
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import UNIT
+from eventsift.featurize.staged.values import column_for
 from eventsift.learners import Dataset, Setup
 from eventsift.learners.targets import gain_of
 from eventsift.progress import say
@@ -19,7 +20,6 @@ from eventsift.selection.ensemble import Ensemble
 from eventsift.selection.samples import Sample
 from eventsift.spark.blocks import Arrived, Pieces, Sent
 from eventsift.spark.session import check_executors
-from eventsift.spark.values import column_for
 from eventsift.spark.writing import as_frame
 from eventsift.tables import LABEL, WEIGHT
 

@@ -7,9 +7,11 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.specs import formula
+from eventsift.featurize.staged.plan import EVENTS, ROWS, tables_read
 from eventsift.pipeline.fitting import fit_model
 from eventsift.pipeline.folder import load_model
 from eventsift.pipeline.history import History
+from eventsift.pipeline.large.staging import narrowed, shape_of
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.state import Outside, State
@@ -19,9 +21,7 @@ from eventsift.selection.samples import FOR_TRAINING, shares_to_keep
 from eventsift.selection.study import Study
 from eventsift.spark.als import with_spark_als
 from eventsift.spark.blocks import Cluster
-from eventsift.spark.history import ADDED, FITTED, Merger, for_executors, shape_of
-from eventsift.spark.narrowing import narrowed
-from eventsift.spark.plan import EVENTS, ROWS, tables_read
+from eventsift.spark.history import ADDED, FITTED, Merger
 from eventsift.spark.reach import out_of_reach, without_features
 from eventsift.spark.reading import local_joins
 from eventsift.spark.running import Context
@@ -117,7 +117,7 @@ def _on_everything(
     if layout.weight:
         blank = replace(blank, rows=blank.rows.with_columns(pl.Series(WEIGHT, [], pl.Float64)))
     shape = shape_of(layout, blank)
-    context = Context(shape, for_executors(layout, model.sides), state.release, state.tables)
+    context = Context(shape, model.sides.unchecked(), state.release, state.tables)
     nodes = None if events_fit else recipe.inputs.nodes  # A log that fits goes into the folder.
     merger = Merger(cluster.share(context), model.options["positives_only"], nodes=nodes)
 

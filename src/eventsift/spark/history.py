@@ -4,7 +4,7 @@ Rows go by their unit and events by their digest, and each piece is then merged 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -14,12 +14,22 @@ from pyspark import Broadcast
 from eventsift.featurize.engine.digests import digest_column, find_sorted
 from eventsift.featurize.engine.frames import HELD, ROW, UNIT
 from eventsift.featurize.specs import Node
-from eventsift.pipeline.history import History, counted_once, identify_events, identify_rows
+from eventsift.featurize.staged.dealing import bucket_of, dealt
+from eventsift.featurize.staged.narrowing import digested
+from eventsift.featurize.staged.plan import ASKED, EVENTS, ROWS
+from eventsift.pipeline.history import (
+    History,
+    counted_once,
+    distinct,
+    identify_events,
+    identify_rows,
+    named_in,
+    strangers,
+    without_labels,
+)
 from eventsift.pipeline.preparing import describes_entities
 from eventsift.pipeline.state import Outside
-from eventsift.spark.blocks import Arrived, Pieces, Sent, bucket_of, dealt, gathered
-from eventsift.spark.narrowing import digested
-from eventsift.spark.plan import ASKED, EVENTS, ROWS, Shape
+from eventsift.spark.blocks import Arrived, Pieces, Sent, gathered
 from eventsift.spark.reading import Input
 from eventsift.spark.running import Context, World
 from eventsift.tables import LABEL, Layout, RawTable, Sides
@@ -29,19 +39,6 @@ STORED_ROWS, STORED_EVENTS, FITTED, ADDED = "stored rows", "stored events", "fit
 _IDS = "ids"
 ORIGIN = "@origin"  # An asked row's piece in the input, and in the low half its place there.
 TYPED = "@typed "  # Before the name of a key column that is kept as the user typed it.
-
-
-def shape_of(layout: Layout, blank: History) -> Shape:
-    blanks = {ROWS: blank.rows, ASKED: blank.rows}
-    blanks |= {} if blank.events is None else {EVENTS: blank.events}
-    sets = frozenset(c.name for c in (*layout.rows.values(), *layout.events.values()) if c.key)
-    return Shape(blanks, sets, grouped=layout.group is not None)
-
-
-def for_executors(layout: Layout, sides: Sides) -> Sides:
-    """One piece may well hold only new keys, so joins are held to their share on a sample."""
-    joins = tuple(replace(join, matched={}) for join in layout.joins)
-    return Sides(replace(layout, joins=joins), sides.tables)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,8 +107,7 @@ class Merger:
         if describes_entities(layout) and (
             self.unlabelled or (self.positives_only and self.refits)
         ):
-            named = [events[name] for name in (layout.entity, layout.counterpart) if name]
-            ids = pl.concat(named).drop_nulls().unique(maintain_order=True).alias(_IDS)
+            ids = named_in(layout, events).alias(_IDS)
             for home, rows in dealt(ids.to_frame(), bucket_of(digest_column(ids), count)):
                 yield home, _IDS, rows
 
@@ -154,17 +150,13 @@ class Merger:
         """Entities that only the log names."""
         if _IDS not in found:
             return rows.clear()
-        names = filter(None, (self.layout.entity, self.layout.counterpart))
-        named = pl.DataFrame(dict.fromkeys(names, found[_IDS][_IDS]))
-        return History(rows, named).strangers(self.layout, self.sides)
+        return strangers(self.layout, self.sides, rows, distinct([found[_IDS][_IDS]]))
 
     def _without_labels(
         self, found: dict[str, pl.DataFrame], rows: pl.DataFrame, piece: int
     ) -> pl.DataFrame:
-        unknown = rows[LABEL].is_null() | ((rows[LABEL] == 0) & self.positives_only)
-        if self.layout.group:  # A candidate is scored among its rivals.
-            unknown = rows[UNIT].is_in(rows[UNIT].filter(unknown).implode())
-        asked = pl.concat([rows.filter(unknown), self._strangers(found, rows)])
+        unknown = without_labels(self.layout, rows, positives_only=self.positives_only)
+        asked = pl.concat([unknown, self._strangers(found, rows)])
         origins = pl.Series(ORIGIN, (piece << 32) + np.arange(asked.height))
         return asked.with_columns(origins, *(asked[k].alias(TYPED + k) for k in self.layout.keys))
 

@@ -11,12 +11,13 @@ from eventsift.featurize.engine.evaluator import SetColumn, Table
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.engine.labels import Release
 from eventsift.featurize.specs import Node
+from eventsift.featurize.staged.dealing import bucket_of, dealt
+from eventsift.featurize.staged.giants import answer_bucket
+from eventsift.featurize.staged.plan import EVENTS, ROWS, Shape, Stage, plan
+from eventsift.featurize.staged.stages import HOME, KEY, Traffic, with_answers
+from eventsift.featurize.staged.values import Worker
 from eventsift.pipeline.history import set_columns
-from eventsift.spark.blocks import Arrived, Pieces, Sent, bucket_of, dealt, gathered
-from eventsift.spark.giants import answer_bucket
-from eventsift.spark.plan import EVENTS, ROWS, Shape, Stage, plan
-from eventsift.spark.stages import HOME, KEY, Traffic, with_answers
-from eventsift.spark.values import Worker
+from eventsift.spark.blocks import Arrived, Pieces, Sent, gathered
 from eventsift.tables import Sides
 
 _MOST_BUCKETS = 500  # Per stage. More would cut each piece into blocks too small to be worth it.

@@ -15,13 +15,12 @@ from pyspark.sql import functions as F
 
 from eventsift.featurize.engine.digests import digest_column, find_sorted, uniform
 from eventsift.featurize.engine.frames import UNIT
+from eventsift.featurize.staged.plan import EVENTS, ROWS
 from eventsift.pipeline.history import identify_rows
 from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import Tables
 from eventsift.progress import log
 from eventsift.spark.blocks import Cluster, Pieces
-from eventsift.spark.history import for_executors
-from eventsift.spark.plan import EVENTS, ROWS
 from eventsift.spark.reading import Input
 from eventsift.spark.writing import as_frame
 from eventsift.tables import RawTable, Sides, Source, learn_layout
@@ -94,7 +93,7 @@ def sample_keys(cluster: Cluster, inputs: Inputs, options: FitOptions) -> KeySam
         return KeySample({tag: one.sample(most) for tag, one in inputs.given.items()})
     tables = inputs.typed_sample(options)
     key, seed = _key_of(tables), options.seed + 13  # Apart from the sample that is trained on.
-    shared = cluster.share(for_executors(tables.layout, tables.sides))
+    shared = cluster.share(tables.sides.unchecked())
     chosen, large, keys = np.empty(0, np.uint64), np.empty(0, np.uint64), 0
     if key:
         chosen, large, keys = _choose(inputs, shared, key, most, seed)

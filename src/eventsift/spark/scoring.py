@@ -9,22 +9,22 @@ from pyspark.sql import DataFrame
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import UNIT, Frame
 from eventsift.featurize.specs import Node
+from eventsift.featurize.staged.plan import ASKED, EVENTS, ROWS, tables_read
+from eventsift.featurize.staged.values import Worker
 from eventsift.pipeline import results
 from eventsift.pipeline.familiarity import warn_if_unfamiliar
 from eventsift.pipeline.given_features import as_column
+from eventsift.pipeline.large.staging import narrowed, shape_of
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import listed
 from eventsift.progress import say
 from eventsift.spark import history as tags
 from eventsift.spark.blocks import Cluster, Pieces, Sent
-from eventsift.spark.history import ORIGIN, TYPED, Merger, for_executors, in_input_order, shape_of
-from eventsift.spark.narrowing import narrowed
-from eventsift.spark.plan import ASKED, EVENTS, ROWS, tables_read
+from eventsift.spark.history import ORIGIN, TYPED, Merger, in_input_order
 from eventsift.spark.reading import Input, local_joins
 from eventsift.spark.running import Context
 from eventsift.spark.session import opened
 from eventsift.spark.shipping import Shipped
-from eventsift.spark.values import Worker
 from eventsift.spark.writing import Destination, result
 from eventsift.tables import Source
 
@@ -113,7 +113,7 @@ def _each(
     if events is not None and not layout.events_entity:
         raise InputError("The model was fitted without a log. Leave out --events.")
     shape = shape_of(layout, narrowed(state.blank, layout, nodes))
-    context = Context(shape, for_executors(layout, sides), state.release, state.tables)
+    context = Context(shape, sides.unchecked(), state.release, state.tables)
     refits = bool(outside and ROWS in outside.sizes)
     positives_only = model.options["positives_only"]
     merger = Merger(cluster.share(context), positives_only, refits, outside, rows is None, nodes)

@@ -13,6 +13,8 @@ from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.engine.labels import Release
 from eventsift.featurize.spec_files import SpecSource
 from eventsift.featurize.specs import KINDS, Node, Spec, make, walk
+from eventsift.featurize.staged.plan import ASKED, ROWS, Shape
+from eventsift.featurize.staged.values import AS_TEXT, Worker
 from eventsift.pipeline.given_features import (
     ONE_TABLE_OPTIONS,
     as_column,
@@ -22,18 +24,17 @@ from eventsift.pipeline.given_features import (
     read_inputs,
 )
 from eventsift.pipeline.joined_features import joined_specs
+from eventsift.pipeline.large.staging import shape_of
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import label_delay
 from eventsift.spark.blocks import Arrived, Cluster, Pieces, Sent
-from eventsift.spark.history import FITTED, ORIGIN, Merger, for_executors, in_input_order, shape_of
-from eventsift.spark.plan import ASKED, ROWS, Shape
+from eventsift.spark.history import FITTED, ORIGIN, Merger, in_input_order
 from eventsift.spark.reading import Input, local_joins
 from eventsift.spark.running import Context, World
 from eventsift.spark.sampling import Inputs
 from eventsift.spark.scoring import model_features
 from eventsift.spark.session import opened
-from eventsift.spark.values import AS_TEXT, Worker
 from eventsift.spark.writing import Destination, result
 from eventsift.tables import TIME, RawTable, Source, as_text, read_time
 from eventsift.tables.clock import require_times
@@ -132,7 +133,7 @@ def _of_joined(cluster: Cluster, rows: Source, spec: SpecSource, options: FitOpt
     _refuse_learning(specs)
 
     release = Release(label_delay(options, layout))
-    context = Context(shape_of(layout, blank), for_executors(layout, tables.sides), release)
+    context = Context(shape_of(layout, blank), tables.sides.unchecked(), release)
     merger = Merger(cluster.share(context), nodes=list(specs))
     asked = merger.rows(inputs.rows, ASKED, labelled=False)
     log = [] if inputs.events is None else [merger.events(inputs.events)]

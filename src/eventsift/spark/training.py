@@ -8,15 +8,15 @@ import polars as pl
 
 from eventsift.featurize.engine.digests import uniform
 from eventsift.featurize.engine.frames import ROW, UNIT, Frame
+from eventsift.featurize.staged.plan import ASKED, ROWS
+from eventsift.featurize.staged.values import Worker, column_for
 from eventsift.pipeline.model import Model
 from eventsift.selection.ensemble import Ensemble, train
 from eventsift.selection.samples import Sample
 from eventsift.selection.study import Labelled, Study
 from eventsift.spark.blocks import Arrived, Sent, gathered
 from eventsift.spark.boosting import boosted_on_cluster
-from eventsift.spark.plan import ASKED, ROWS
 from eventsift.spark.running import World
-from eventsift.spark.values import Worker, column_for
 from eventsift.tables import LABEL, TIME, WEIGHT
 
 _SAMPLE, _ALL = "sample", "all"

@@ -13,7 +13,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
 from eventsift.errors import InputError
-from eventsift.spark.blocks import Cluster, Pieces, arrivals, unpack
+from eventsift.featurize.staged.dealing import unpack
+from eventsift.spark.blocks import Cluster, Pieces, arrivals
 from eventsift.tables.formats import PARQUET
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}

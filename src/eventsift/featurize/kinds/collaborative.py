@@ -62,7 +62,15 @@ def _places(keys: np.ndarray, digests: np.ndarray, snapshots: np.ndarray) -> np.
     return np.where((places >= 0) & (snapshots >= 0), snapshots * len(keys) + places, -1)
 
 
-@kind("lookup", "{0} viewed {by}", "bag", gives="bag", needs=("by",), learn=_learn_snapshots, of_everyone=True)
+@kind(
+    "lookup",
+    "{0} viewed {by}",
+    "bag",
+    gives="bag",
+    needs=("by",),
+    learn=_learn_snapshots,
+    of_everyone=True,
+)
 def viewed(engine: Engine, spec: Spec, frame: Frame, table: Table) -> Bags:
     owners = _places(table["users"], engine.key(spec.by, frame), _snapshot_of(engine, spec, frame))
     empty = table["starts"][owners + 1] == table["starts"][owners]

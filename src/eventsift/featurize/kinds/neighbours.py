@@ -35,7 +35,8 @@ def _learn_own_values(engine: Engine, spec: Spec) -> Table:
     "bag",
     "number",
     needs=("by",),
-    learn=_learn_own_values, of_everyone=True,
+    learn=_learn_own_values,
+    of_everyone=True,
 )
 def linked_mean(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndarray:
     """The bag's values are entities of the column `by`."""
@@ -61,7 +62,14 @@ def _learn_holders(engine: Engine, spec: Spec) -> Table:
     return {"keys": bags.tokens[shared], "values": means.astype(np.float32)}
 
 
-@kind("lookup", "{1}, averaged over those who share {0}", "bag", "number", learn=_learn_holders, of_everyone=True)
+@kind(
+    "lookup",
+    "{1}, averaged over those who share {0}",
+    "bag",
+    "number",
+    learn=_learn_holders,
+    of_everyone=True,
+)
 def sharers_mean(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndarray:
     bags = engine.bags(spec.of[0], frame).in_use()
     held = bags.matrix

@@ -44,7 +44,8 @@ def _learn(engine: Engine, spec: Spec) -> Table:
     "bag",
     needs=("by",),
     reads_labels=True,
-    learn=_learn, of_everyone=True,
+    learn=_learn,
+    of_everyone=True,
 )
 def propagated(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndarray:
     """The bag's values are entities of the column `by`. No walk ends in the row's own fold."""

@@ -1,6 +1,6 @@
 """Runs a plan on one machine, with the tables on disk and a few pieces in memory at a time."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -32,10 +32,10 @@ class Shelf:
     def places(self) -> list[int]:
         return sorted(self._turns)
 
-    def take(self, place: int, columns: Collection[str] | None = None) -> Iterator[pl.DataFrame]:
+    def take(self, place: int, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
         """The place's rows in the order of the turns. They leave the shelf."""
         for turn in sorted(self._turns.pop(place, ())):
             file = self._folder / f"{place}-{turn}"
-            rows = pl.read_ipc(file.read_bytes(), columns=columns and list(columns))
+            rows = pl.read_ipc(file.read_bytes(), columns=columns)
             file.unlink()
             yield rows

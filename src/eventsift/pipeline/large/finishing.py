@@ -1,8 +1,7 @@
 """After a search on a sample: the chosen features over a history on disk, and training on them."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -64,7 +63,7 @@ def over_everything(
         shelved.folder, shelved.count, has_log=blank.events is not None, scratch=shelved.scratch
     )
     state = State.in_pieces(history, searched.release, tables, due)
-    negatives, positives, rows, events = map(int, sum(counts))
+    negatives, positives, rows, events = np.sum(counts, axis=0).tolist()
     labelled = negatives + positives
     sizes = {"labelled": labelled, "positives": positives, "history": rows, "events": events}
     return sample, state, sizes

@@ -27,7 +27,7 @@ class Reading:
     @classmethod
     def of(cls, source: Source, options: FitOptions) -> Self:
         files = Files.learn(options, source, options.events)
-        raws: dict[str, RawTable] = {name: raw for name, raw in files.raw.items()}
+        raws: dict[str, RawTable] = {str(name): raw for name, raw in files.raw.items()}
         if test := read_test(options):
             raws["test"] = test
         sizes = {name: raw.frame.height for name, raw in raws.items()}
@@ -39,7 +39,7 @@ class Reading:
         most = {"rows": sizes["rows"] if sizes["rows"] <= MOST_SEARCHED else _THIN, "events": _THIN}
         thinned = {name: raw.thinned(most[name]) for name, raw in files.raw.items()}
         thin = Tables.of(replace(files, raw=thinned), test and test.thinned(_THIN), options)
-        draw = KeyDraw.of(thin, sizes, (SAMPLE, MOST_HELD // 2), options.seed)
+        draw = KeyDraw.of(thin, sizes, (SAMPLE, 4 * SAMPLE), options.seed)
         everything: Tables | Shelved
         if size <= MOST_HELD:
             everything = Tables.of(files, test, options)

@@ -80,7 +80,9 @@ class Shelved:
             return compact(draw(name, events)), np.zeros(2, np.int64)
 
         jobs = enumerate(raw.slices(self.piece_rows))
-        drawn, classes = zip(*on_disk.side_by_side(shelve, jobs, self.threads, "Reading"), strict=True)
+        drawn, classes = zip(
+            *on_disk.side_by_side(shelve, jobs, self.threads, "Reading"), strict=True
+        )
         self.classes += sum(classes)
         for piece in self.shelves[_IDS].places:
             self.named[piece] = distinct(ids[_IDS] for ids in self.shelves[_IDS].take(piece))

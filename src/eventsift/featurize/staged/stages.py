@@ -16,8 +16,15 @@ from eventsift.featurize.engine.evaluator import Value
 from eventsift.featurize.engine.frames import HELD, UNIT, Frame
 from eventsift.featurize.engine.sweep import Memory
 from eventsift.featurize.specs import Node, Spec
-from eventsift.spark.plan import ROWS, Input, Shape, Stage
-from eventsift.spark.values import DTYPES, UNIT_LABELS, Worker, column_for, is_text_of, to_column
+from eventsift.featurize.staged.plan import ROWS, Input, Shape, Stage
+from eventsift.featurize.staged.values import (
+    DTYPES,
+    UNIT_LABELS,
+    Worker,
+    column_for,
+    is_text_of,
+    to_column,
+)
 from eventsift.tables import TIME
 
 KEY = "@key"

@@ -18,11 +18,11 @@ from eventsift.featurize.engine.labels import FOLDS, fold_of
 from eventsift.featurize.engine.scopes import OtherFolds, Whole
 from eventsift.featurize.engine.sweep import Memory
 from eventsift.featurize.specs import KINDS, Node, Spec
-from eventsift.spark.blocks import bucket_of
-from eventsift.spark.spill import Spill
-from eventsift.spark.stages import COUNTS, KEY, Ask, Traffic, addressed, value_of
-from eventsift.spark.values import Worker, column_for, is_text_of, to_column
-from eventsift.spark.windows import Windows, window_start
+from eventsift.featurize.staged.dealing import bucket_of
+from eventsift.featurize.staged.spill import Spill
+from eventsift.featurize.staged.stages import COUNTS, KEY, Ask, Traffic, addressed, value_of
+from eventsift.featurize.staged.values import Worker, column_for, is_text_of, to_column
+from eventsift.featurize.staged.windows import Windows, window_start
 from eventsift.tables import TIME
 
 Asked = dict[Ask, dict[str, Spec]]

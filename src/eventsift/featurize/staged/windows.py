@@ -13,9 +13,9 @@ from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.engine.kernels import NOTHING, add_value, count_distinct, merge_summaries
 from eventsift.featurize.engine.sweep import NEVER
 from eventsift.featurize.specs import KINDS, Node, Spec
-from eventsift.spark.spill import Spill
-from eventsift.spark.stages import COUNTS, KEY, Traffic
-from eventsift.spark.values import column_for
+from eventsift.featurize.staged.spill import Spill
+from eventsift.featurize.staged.stages import COUNTS, KEY, Traffic
+from eventsift.featurize.staged.values import column_for
 from eventsift.tables import TIME
 
 _READ_THE_ENDS = ("gap", "age", "last")

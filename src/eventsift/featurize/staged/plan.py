@@ -11,7 +11,7 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.specs import KINDS, Node, Spec
-from eventsift.spark.values import UNIT_LABELS, Sort, is_text_of
+from eventsift.featurize.staged.values import UNIT_LABELS, Sort, is_text_of
 from eventsift.tables import TIME
 
 ROWS, EVENTS, ASKED = "rows", "events", "asked"
@@ -100,7 +100,7 @@ def plan(nodes: Iterable[Node], table: str, shape: Shape) -> list[list[Stage]]:
         if spec.source == "group" or spec.kind == "rank_within":
             if not shape.grouped:
                 raise InputError(
-                    f"{spec.name} compares candidates. On Spark, that needs --group and --item."
+                    f"{spec.name} compares candidates. At this size, that needs --group and --item."
                 )
             return deepest(spec.inputs, on)
         if form == "derive":

@@ -1,4 +1,4 @@
-"""Only what features read of a log is shuffled: fewer columns, and digests in place of texts."""
+"""A table that only features will read needs digests, and not its texts."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -6,17 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 import polars as pl
 
 from eventsift.featurize.engine.frames import Frame
-from eventsift.featurize.specs import KINDS, Node, Spec, columns_of, walk
-from eventsift.pipeline.history import History
-from eventsift.spark.values import Worker, column_for
-from eventsift.tables import Layout
-
-
-def narrowed(history: History, layout: Layout, nodes: list[Node]) -> History:
-    """Without the log's columns that a model keeps only to explain with."""
-    read = columns_of(nodes) | set(filter(None, [layout.entity, layout.counterpart]))
-    read |= {column.key for column in layout.events.values() if column.key and column.name in read}
-    return History(history.rows, history.keeping(read).events)
+from eventsift.featurize.specs import KINDS, Node, Spec, walk
+from eventsift.featurize.staged.values import Worker, column_for
 
 
 def digested(events: pl.DataFrame, nodes: Iterable[Node], spared: Collection[str]) -> pl.DataFrame:

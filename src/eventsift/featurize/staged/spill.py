@@ -1,4 +1,4 @@
-"""Rows that wait on the executor's disk, because there are too many to hold."""
+"""Rows that wait on disk, because there are too many to hold."""
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import DTypeLike
 
-from eventsift.spark.blocks import dealt, pack, unpack
+from eventsift.featurize.staged.dealing import dealt, pack, unpack
 
 _SAMPLE = 100_000
 

@@ -1,4 +1,4 @@
-"""The engine on an executor: values that a shuffle brought are columns, and read like any other."""
+"""The engine on one piece: values that a stage brought are columns, and read like any other."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias

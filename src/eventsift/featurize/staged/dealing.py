@@ -1,0 +1,37 @@
+"""Sends the rows of a table to several places, and turns tables into bytes on the way."""
+
+import io
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+
+def pack(table: pl.DataFrame) -> bytes:
+    # The oldest layout copies texts. Views would drag along the whole buffer that they point into.
+    stream = io.BytesIO()
+    table.rechunk().write_ipc_stream(stream, compat_level=pl.CompatLevel.oldest())
+    return stream.getvalue()
+
+
+def unpack(data: bytes | bytearray) -> pl.DataFrame:
+    return pl.read_ipc_stream(io.BytesIO(data))
+
+
+def compact(table: pl.DataFrame) -> pl.DataFrame:
+    """A copy whose texts no longer hold on to those of the table that they were taken from."""
+    return unpack(pack(table))
+
+
+def dealt(table: pl.DataFrame, places: np.ndarray) -> Iterator[tuple[int, pl.DataFrame]]:
+    """The rows for each place, in their order."""
+    if table.height:
+        parts = table.with_columns(pl.Series("@to", places)).partition_by(
+            "@to", include_key=False, as_dict=True
+        )
+        yield from ((int(place), parts[place,]) for (place,) in sorted(parts))
+
+
+def bucket_of(digests: np.ndarray, buckets: int) -> np.ndarray:
+    # The high bits, since the engine's hash tables index by the low ones.
+    return ((digests >> np.uint64(32)) % np.uint64(buckets)).astype(np.int64)

@@ -1,0 +1,151 @@
+"""With the limits set low, small tables take the ways that large ones do."""
+
+import gc
+import tempfile
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from logs import DAY, START, accounts, displays, payments, quick_fit
+from polars.testing import assert_frame_equal
+
+import eventsift
+from eventsift import InputError
+
+QUICK = {"budget": 0.01, "threads": 2}
+GIVEN = [
+    {"name": "so_far", "kind": "count", "by": ["card"]},
+    {"name": "known", "kind": "label_count", "by": ["shop"]},
+]
+
+
+def limit(monkeypatch, held=1000):
+    for name, value in (("MOST_SEARCHED", 1000), ("SAMPLE", 3000), ("MOST_HELD", held)):
+        monkeypatch.setattr(f"eventsift.pipeline.large.reading.{name}", value)
+    monkeypatch.setattr("eventsift.pipeline.large.sampling._ENOUGH_CASES", 50)
+    monkeypatch.setattr("eventsift.featurize.staged.on_disk.PIECE_ROWS", 2500)
+
+
+@pytest.fixture
+def large(monkeypatch):
+    limit(monkeypatch)
+
+
+def held_whole(model):
+    return replace(model, state=replace(model.state, pieces=None))
+
+
+def same(got, expected):
+    assert_frame_equal(got, expected, check_exact=True)
+
+
+def test_any_model_scores_the_same_in_pieces(task, monkeypatch):
+    rows = pl.concat([task.train.tail(300), task.test]).sample(fraction=1, shuffle=True, seed=0)
+    expected = task.model.predict(rows), task.model.features(rows)
+    limit(monkeypatch, held=10)
+    same(task.model.predict(rows), expected[0])
+    same(task.model.features(rows), expected[1])
+
+
+def test_history_is_counted_over_every_row(large, monkeypatch, tmp_path):
+    rows = payments(9000)
+    train, test = rows.head(8000), rows.tail(900)
+    overlapping = pl.concat([train, train.head(500)])
+    options = {"id": "payment", "time": "time", "features": GIVEN, "label_delay": "1d"}
+    quick_fit(overlapping, **options, **QUICK, test=test, out=tmp_path / "model")
+    model = eventsift.load(tmp_path / "model")
+    assert model.state.pieces.count > 1
+    assert model.summary["data"]["history"] == 8900
+    assert "drawn as" in model.summary["split"]
+
+    since = rows[7900:8100]
+    got = model.features(test, history=since)
+    scores = model.predict(test, history=since)
+    earlier = test.join(rows, on="card").filter(pl.col("time_right") < pl.col("time"))
+    counts = test.join(earlier.group_by("payment").len(), on="payment", maintain_order="left")
+    assert got["so_far"].to_list() == counts["len"].to_list()
+    assert eventsift.evaluate(model, rows.tail(2000))["trained_on"] > 500
+    monkeypatch.undo()
+    same(held_whole(model).predict(test, history=since), scores)
+
+
+def test_training_rows_see_all_of_the_history(large):
+    """Typical values come from the rows that were trained on, and a sample would halve them."""
+    rows = payments(12_000)
+    model = quick_fit(rows, id="payment", time="time", features=GIVEN, **QUICK)
+    assert model.summary["typical"]["count(by card)"] == pytest.approx(12_000 / 150 / 2, rel=0.1)
+
+
+def test_a_history_that_fits_in_memory_is_only_searched_on_a_sample(monkeypatch):
+    limit(monkeypatch, held=20_000)
+    model = quick_fit(payments(12_000), id="payment", time="time", features=GIVEN, **QUICK)
+    assert model.state.pieces is None and model.state.memory
+    assert model.summary["data"]["labelled"] == 12_000
+    assert model.summary["rows"] < 1500
+
+
+def test_ranking_leaves_out_what_needs_everyone(large, monkeypatch):
+    rows, ads, views = displays(2500)
+    train, test = rows.filter(early := pl.col("time") < START + DAY + 600_000), rows.filter(~early)
+    options = {"group": "display", "item": "ad", "entity": "user", "time": "time"}
+    options |= {"events": views, "join": [(ads, "ad")], **QUICK}
+    model = quick_fit(train.sample(fraction=1, shuffle=True, seed=0), **options)
+    assert list(model.summary["baselines"]) == ["ctr"]
+    scores = model.predict(test, events=views.tail(100), format="lists")
+    als = [{"kind": "als", "of": "ad", "by": ["user"]}]
+    with pytest.raises(InputError, match=r"als\(.*too large"):
+        quick_fit(train, **options, features=als)
+    monkeypatch.undo()
+    same(held_whole(model).predict(test, format="lists"), scores)
+
+
+def test_entities_with_only_positives(large, monkeypatch):
+    rows, log = accounts()
+    log = log.with_row_index("event")
+    known = rows.filter(pl.col("bad") == 1).head(400)
+    own = [{"name": "events", "kind": "count", "by": ["user"], "whole": True}]
+    options = {"entity": "user", "time": "time", "event_id": "event", "features": own}
+    events = pl.concat([log, log.head(3000)])
+    model = quick_fit(known, events=events, positives_only=True, bags=2, **options, **QUICK)
+    assert model.summary["data"] == {
+        "labelled": 2600,
+        "positives": 400,
+        "history": 2600,
+        "events": log.height,
+    }
+    scores = model.predict(unlabelled=True)
+    assert scores.height == 2200
+    monkeypatch.undo()
+    same(held_whole(model).predict(scores.select("user")), scores)
+
+
+def test_a_leak_does_not_keep_rows_from_being_known_again(large):
+    rows = payments(8000).with_columns(refunded=pl.col("bad"))
+    model = quick_fit(rows, id="payment", time="time", features=GIVEN, **QUICK)
+    assert list(model.summary["left_out"]) == ["refunded"]
+    asked = rows.tail(500).drop("refunded")
+    same(model.features(asked, history=rows.drop("refunded")), model.features(asked))
+    assert model.features(asked)["so_far"].max() < 8000 / 150 * 1.6
+
+
+def test_a_bad_cell_is_named_by_its_row_in_the_file(large):
+    rows = payments(8000).with_columns(time=pl.when(pl.col("payment") != "p7000").then("time"))
+    with pytest.raises(InputError, match="row 7001"):
+        quick_fit(rows, time="time", **QUICK)
+
+
+def test_working_files_go_and_a_replaced_model_is_noticed(large, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch := tmp_path / "scratch"))
+    scratch.mkdir()
+    rows, folder = payments(5000), tmp_path / "model"
+    options = {"time": "time", "features": GIVEN, "out": folder, **QUICK}
+    scores = quick_fit(rows, **options).predict(rows.tail(50))
+    model = eventsift.load(folder)
+    model.save(folder)
+    assert np.array_equal(model.predict(rows.tail(50))["score"], scores["score"])
+    quick_fit(rows.head(4000), **options)
+    with pytest.raises(InputError, match="Load it again"):
+        model.predict(rows.tail(50))
+    gc.collect()
+    assert not list(scratch.iterdir())
