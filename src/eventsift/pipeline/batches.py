@@ -133,5 +133,9 @@ def _engine(
     # A log without a time is read whole, so the memory holds nothing of it.
     whole_log = layout.events_entity and not layout.events_time
     blank = History(state.blank.rows, state.history.events if whole_log else state.blank.events)
-    engine = replace(model.engine_over(blank.plus(added, log), sets), memory=state.memory)
+    engine = replace(
+        model.engine_over(blank.plus(added, log), sets),
+        memory=state.memory,
+        recalled=state.recalled,
+    )
     return replace(engine, events=model.engine.events) if whole_log and log is None else engine

@@ -9,6 +9,7 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.evaluator import Table
+from eventsift.featurize.engine.frames import Cache
 from eventsift.featurize.engine.labels import Release
 from eventsift.featurize.engine.sweep import Memory
 from eventsift.featurize.specs import Node
@@ -96,6 +97,11 @@ class State:
             return
         for piece in range(self.pieces.count):
             yield self.pieces.piece(piece, ["events"]).events
+
+    @cached_property
+    def recalled(self) -> dict[str, Cache]:
+        """What scoring works out from `memory`, kept for the next batch."""
+        return {}
 
     @cached_property
     def history(self) -> History:

@@ -144,6 +144,10 @@ def digest_numbers(numbers: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(numbers), EMPTY, salted(bits, 2))
 
 
+def as_digests(values: np.ndarray) -> np.ndarray:
+    return values if values.dtype == np.uint64 else digest_numbers(values.astype(np.float64))
+
+
 def digest_column(column: pl.Series) -> np.ndarray:
     if column.dtype == pl.String:
         return digest_text(column)

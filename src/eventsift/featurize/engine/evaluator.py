@@ -13,8 +13,8 @@ from eventsift.featurize.engine.bags import Bags
 from eventsift.featurize.engine.digests import (
     EMPTY,
     Codes,
+    as_digests,
     combine,
-    digest_numbers,
     digest_text,
     encode,
     find_sorted,
@@ -61,6 +61,7 @@ class Engine:
     release: Release = field(default_factory=Release)
     labels: Labels | None = None
     memory: dict[str, Memory] = field(default_factory=dict)
+    recalled: dict[str, Cache] = field(default_factory=dict)  # What was worked out from `memory`.
     tables: dict[str, Table] | None = None  # Frozen at fit; None while they may be learned.
     threads: int = 1
     seed: int = 0
@@ -227,13 +228,9 @@ class Engine:
             value = self.value(node, frame)
             if isinstance(value, Bags):
                 raise InputError(f"{formula(node)} holds a set, so it cannot be a key.")
-            return digest_text(value) if isinstance(value, pl.Series) else self.as_digests(value)
+            return digest_text(value) if isinstance(value, pl.Series) else as_digests(value)
 
         return self.once(frame, ("digests", node), [node], compute)
-
-    @staticmethod
-    def as_digests(values: np.ndarray) -> np.ndarray:
-        return values if values.dtype == np.uint64 else digest_numbers(values.astype(np.float64))
 
     def plain(self, node: Node, frame: Frame, *, numeric: bool) -> np.ndarray:
         """Numbers, or digests for what is not a number and need not be."""

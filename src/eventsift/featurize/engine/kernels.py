@@ -152,6 +152,13 @@ def _put(table: np.ndarray, row: int, summary: Summary) -> None:
 
 
 @njit(cache=True, nogil=True)
+def merge_rows(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    for row in range(len(first)):
+        _put(first, row, merge_summaries(_get(first, row), _get(second, row)))
+    return first
+
+
+@njit(cache=True, nogil=True)
 def summarise_past(
     values: np.ndarray,
     starts: np.ndarray,

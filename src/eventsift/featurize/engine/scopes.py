@@ -10,9 +10,10 @@ import numpy as np
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine import kernels
-from eventsift.featurize.engine.digests import EMPTY, combine, encode, pick
-from eventsift.featurize.engine.frames import HELD, Frame
+from eventsift.featurize.engine.digests import EMPTY, as_digests, combine, encode, pick
+from eventsift.featurize.engine.frames import HELD, Cache, Frame
 from eventsift.featurize.engine.labels import FOLDS
+from eventsift.featurize.engine.recall import Recall, resumed
 from eventsift.featurize.engine.sweep import Memory, Sweep, Timeline, take
 from eventsift.featurize.specs import KINDS, Node, Spec, formula, make
 
@@ -46,8 +47,10 @@ class Past(Scope):
         else:
             codes = asked.find(engine.key(self.key, self.source))
         events_at = engine.timeline(self.source, released=self.spec.source == "labels")
-        memory = engine.memory.get(stage_name(self.spec))
-        return Sweep(asked, engine.timeline(self.frame), codes, events_at, memory)
+        given, stage = (asked, engine.timeline(self.frame), codes, events_at), stage_name(self.spec)
+        if stage not in engine.memory:
+            return Sweep(*given)
+        return resumed(*given, engine.memory[stage], engine.recalled.setdefault(stage, Cache()))
 
     @property
     def name(self) -> str:
@@ -76,11 +79,12 @@ class Past(Scope):
 
     def distinct(self) -> np.ndarray:
         assert self.spec.over
+        if isinstance(self.sweep, Recall):
+            return self.sweep.distinct_values(self.name, self.lined(), self.spec.over)
 
         def line_up() -> np.ndarray:
             if self.sweep.memory:
-                lined = self.lined()
-                return encode(self.engine.as_digests(lined)).rows
+                return encode(as_digests(self.lined())).rows
             return take(self.engine.codes(self.spec.of, self.source).rows, self.sweep.rows)
 
         key = ("lined codes", self._id, self.spec.of)

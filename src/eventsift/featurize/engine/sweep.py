@@ -76,7 +76,7 @@ class Sweep:
         if event_codes is not asked.rows or events_at is not asked_at:
             grouped = events_at.by_key(event_codes, len(asked))
         self.rows, self.times, self.starts = grouped
-        self.hi = self._locate(self.now, 0)
+        self.hi = self.locate(self.now, 0)
         self._window: tuple[int, np.ndarray] | None = None
 
     def _recall(self, codes: np.ndarray, events_at: Timeline) -> tuple[np.ndarray, Timeline]:
@@ -91,12 +91,12 @@ class Sweep:
         order = rows[merged.order].astype(np.int32)
         return np.concatenate([old_codes, codes]), Timeline(order, merged.times)
 
-    def _locate(self, moments: np.ndarray, back: int) -> np.ndarray:
+    def locate(self, moments: np.ndarray, back: int) -> np.ndarray:
         places = np.empty(len(moments), np.int32)
         return kernels.locate(self.starts, self.times, self.asked_starts, moments, back, places)
 
     @cached_property
-    def _asked_keys(self) -> np.ndarray:
+    def asked_keys(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.keys), dtype=np.int32), np.diff(self.asked_starts))
 
     @cached_property
@@ -107,10 +107,10 @@ class Sweep:
 
     def lo(self, over: int | None) -> np.ndarray:
         if over is None:
-            return self.starts[self._asked_keys]
+            return self.starts[self.asked_keys]
         window = self._window  # Specs on one window tend to come together.
         if window is None or window[0] != over:
-            window = self._window = over, self._locate(self.now, over)
+            window = self._window = over, self.locate(self.now, over)
         return window[1]
 
     def _carry(self, name: str, absent: object, dtype: type | np.dtype) -> np.ndarray:
@@ -130,24 +130,24 @@ class Sweep:
 
     def count(self, over: int | None) -> np.ndarray:
         counts = self.hi - self.lo(over)
-        return counts if over else counts + self._carry("count", 0, np.int64)[self._asked_keys]
+        return counts if over else counts + self._carry("count", 0, np.int64)[self.asked_keys]
 
     def first_time(self, over: int | None) -> np.ndarray:
         lo = self.lo(over)
         first = pick(self.times, np.where(lo < self.hi, lo, -1), FOREVER)
         if over:
             return first
-        return np.minimum(first, self._carry("first", FOREVER, np.int64)[self._asked_keys])
+        return np.minimum(first, self._carry("first", FOREVER, np.int64)[self.asked_keys])
 
     def last_time(self, over: int | None) -> np.ndarray:
         last = pick(self.times, np.where(self.lo(over) < self.hi, self.hi - 1, -1), NEVER)
         if over:
             return last
-        return np.maximum(last, self._carry("last", NEVER, np.int64)[self._asked_keys])
+        return np.maximum(last, self._carry("last", NEVER, np.int64)[self.asked_keys])
 
     def next_time(self) -> np.ndarray:
-        after = self._locate(self.now + 1, 0)
-        inside = after < self.starts[self._asked_keys + 1]
+        after = self.locate(self.now + 1, 0)
+        inside = after < self.starts[self.asked_keys + 1]
         return pick(self.times, np.where(inside, after, -1), FOREVER)
 
     def distinct(self, lined_codes: np.ndarray, size: int, over: int) -> np.ndarray:
@@ -156,22 +156,20 @@ class Sweep:
 
     def summary(self, name: str, lined: np.ndarray, over: int | None) -> np.ndarray:
         if over:
-            mid = self._locate(self.now - self.now % over, 0)
+            mid = self.locate(self.now - self.now % over, 0)
             return kernels.summarise_window(lined, self.lo(over), mid, self.hi)
         carried = self._carry(f"summary {name}", kernels.NOTHING, np.float64)
         return kernels.summarise_past(lined, self.starts, self.asked_starts, self.hi, carried)
 
     def last(self, name: str, lined: np.ndarray, over: int | None) -> np.ndarray:
         """The latest value that is not empty; of tied ones, the greatest."""
-        blank = _blank(lined)
-        known = lined != EMPTY if lined.dtype == np.uint64 else ~np.isnan(lined)
-        latest = np.maximum.accumulate(np.where(known, np.arange(len(lined)), -1))
-        places = pick(latest, self.hi - 1, -1)
+        blank = blank_of(lined)
+        places = pick(latest_known(lined), self.hi - 1, -1)
         places[places < self.lo(over)] = -1
         found = pick(lined, places, blank)
         if over:
             return found
-        carried = self._carry(f"latest {name}", blank, lined.dtype)[self._asked_keys]
+        carried = self._carry(f"latest {name}", blank, lined.dtype)[self.asked_keys]
         return np.where(places < 0, carried, found)
 
     def decayed(self, name: str, lined: np.ndarray, half_life: int) -> np.ndarray:
@@ -192,7 +190,7 @@ class Sweep:
         if len(answers) == self.size:
             return take(answers, self._row_places)
         answers = answers if answers.dtype == np.uint64 else answers.astype(np.float64)
-        return kernels.scatter(answers, self.asked_rows, np.full(self.size, _blank(answers)))
+        return kernels.scatter(answers, self.asked_rows, np.full(self.size, blank_of(answers)))
 
     def remember(self, lined: dict[str, np.ndarray], carries: Memory) -> Memory:
         """The state after this sweep, which must have asked once per key, in the keys' order.
@@ -218,8 +216,18 @@ def take(values: np.ndarray, places: np.ndarray) -> np.ndarray:
     return kernels.gather(values, places, np.empty(len(places), values.dtype))
 
 
-def _blank(values: np.ndarray) -> np.generic:
+def blank_of(values: np.ndarray) -> np.generic:
     return EMPTY if values.dtype == np.uint64 else np.float64(np.nan)
+
+
+def is_known(values: np.ndarray) -> np.ndarray:
+    return values != EMPTY if values.dtype == np.uint64 else ~np.isnan(values)
+
+
+def latest_known(values: np.ndarray) -> np.ndarray:
+    """For each place, the last one up to it that is not empty, or -1."""
+    places = np.arange(len(values), dtype=np.int32)
+    return np.maximum.accumulate(np.where(is_known(values), places, -1))
 
 
 def spans(begins: np.ndarray, sizes: np.ndarray) -> np.ndarray:
