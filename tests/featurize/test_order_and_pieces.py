@@ -104,8 +104,9 @@ def test_bisecting_a_long_memory_changes_no_bit(release, seed, monkeypatch):
     assert any(cache.get("latest", lambda: None) for cache in recalled.values())
 
 
-def test_threads_and_a_full_cache_change_no_bit():
+def test_threads_and_a_full_cache_change_no_bit(monkeypatch):
     rows = random_log(0, 2500, seconds=500)
-    engine = engine_of(rows, release=RELEASE, threads=4)
-    engine.rows.cache.limit = 0
-    assert_same_bits(values_of(engine, PAST), values_of(engine_of(rows, release=RELEASE), PAST))
+    expected = values_of(engine_of(rows, release=RELEASE), PAST)
+    monkeypatch.setattr("eventsift.featurize.engine.caching.budget", lambda: 0)
+    monkeypatch.setattr("eventsift.featurize.engine.caching._SMALL", 1)
+    assert_same_bits(values_of(engine_of(rows, release=RELEASE, threads=4), PAST), expected)

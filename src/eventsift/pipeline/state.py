@@ -8,8 +8,8 @@ from typing import TypeAlias
 import polars as pl
 
 from eventsift.errors import InputError
+from eventsift.featurize.engine.caching import Cache
 from eventsift.featurize.engine.evaluator import Table
-from eventsift.featurize.engine.frames import Cache
 from eventsift.featurize.engine.labels import Release
 from eventsift.featurize.engine.sweep import Memory
 from eventsift.featurize.specs import Node

@@ -12,6 +12,7 @@ from eventsift.tables.values import as_text, number_text, respell_numbers, witho
 
 _MOST_CATEGORIES = 200
 _SAMPLE = 2_000
+_MOST_TALLIED = 100_000
 _NEARLY_ALL = 0.9
 _EXACT_IN_FLOAT = 2**53
 
@@ -24,12 +25,16 @@ def infer_column(raw: RawTable, source: str, name: str, time_format: str | None)
     if is_numeric and (column := _numeric_column(name, series.cast(pl.Float64))):
         return column
 
-    tally = series.alias("value").value_counts()
+    # Counting millions of different values is slow, and a share of them tells as much.
+    share = _MOST_TALLIED / series.approx_n_unique() if len(series) > _MOST_TALLIED else 1
+    some = series if share >= 1 else series.filter(series.hash() < int(share * 2**64))
+    tally = some.alias("value").value_counts()
     text = as_text(tally["value"])
     distinct = text.drop_nulls().unique()
     sample = without_missing(_sample(distinct)).drop_nulls()
     if _nearly_all(respell_numbers(sample)[0].cast(pl.Float64, strict=False).is_not_null()):
-        if column := _spelled_numbers(raw, source, name, distinct):
+        every = distinct if share >= 1 else as_text(series.unique()).drop_nulls()
+        if column := _spelled_numbers(raw, source, name, every):
             return column
     elif _are_dates(sample, time_format):
         return Column(name, "time", clock=learn_clock(raw, source, format=time_format)[0])

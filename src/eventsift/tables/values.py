@@ -26,10 +26,14 @@ def as_text(series: pl.Series) -> pl.Series:
             if is_whole.sum() == series.count()
             else digits.zip_with(is_whole, series.cast(pl.String))
         )
-    text = series.cast(pl.String).str.strip_chars()
-    if text.str.len_bytes().sum() != text.str.len_chars().sum():  # Macs write é as e and an accent.
+    text = series.cast(pl.String)
+    trimmed = text.str.strip_chars()
+    lengths = trimmed.str.len_bytes()
+    if (lengths != text.str.len_bytes()).any():  # A copy would double the memory for nothing.
+        text = trimmed
+    if (lengths != text.str.len_chars()).any():  # Macs write é as e and an accent.
         text = text.str.normalize("NFC")
-    empty = text == ""
+    empty = lengths == 0
     if empty.any():
         text = text.set(empty, None)
     # The test is far cheaper than the replacement, and most columns need none.

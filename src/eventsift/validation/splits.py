@@ -128,7 +128,8 @@ class Plan:
             later, earlier = (times > start) & (times <= end), times <= start - self.delay
             valid = later & (self.later_share > 0)
             if self.later_share < 1:
-                valid |= earlier & (uniform(cases.units, self.seed + len(splits)) < 1 / FOLDS)
+                salt = 1000 * self.seed + 700 + len(splits)  # Apart from that of any sample.
+                valid |= earlier & (uniform(cases.units, salt) < 1 / FOLDS)
             train = earlier & ~valid
             if cases.entities is not None and self.new_share and valid.any():
                 natural = 1 - np.isin(cases.entities[valid], cases.entities[train]).mean()

@@ -47,10 +47,10 @@ class Bags:
     @classmethod
     def of_one(cls, codes: Codes) -> "Bags":
         """Each row's one value, as a bag."""
-        tokens = np.sort(codes.keys)
-        starts = np.arange(len(codes) + 1, dtype=np.int32)
-        layout = np.ones(len(codes)), find_sorted(tokens, codes.keys).astype(np.int32), starts
-        return cls(sparse.csr_array(layout, shape=(len(codes), len(codes))), tokens, codes.rows)
+        tokens, size = np.sort(codes.keys), len(codes)
+        starts, places = np.arange(size + 1, dtype=np.int32), np.empty(size, np.int32)
+        places[codes.find(tokens)] = starts[:-1]
+        return cls(unchecked(np.ones(size), places, starts, (size, size)), tokens, codes.rows)
 
     @classmethod
     def of_lists(cls, lists: pl.Series) -> "Bags":
@@ -69,10 +69,9 @@ class Bags:
 
     def pooled(self, keys: np.ndarray, size: int) -> "Bags":
         """Per key, the sum of the bags of its rows."""
-        kept = (keys >= 0) & (self.owners >= 0)
-        keys, owners, held = keys[kept], self.owners[kept], self.matrix
+        owners, held = self.owners, self.matrix
         if (np.diff(held.indptr) == 1).all() and (held.data == 1).all():  # No product is needed.
-            matrix = _tallied(keys, held.indices[owners], (size, held.shape[1]))
+            matrix = _tallied(keys, pick(held.indices, owners, -1), (size, held.shape[1]))
         else:
             matrix = _tallied(keys, owners, (size, held.shape[0])) @ held
             matrix.sort_indices()
@@ -88,7 +87,8 @@ class Bags:
         used, owners = np.unique(self.owners, return_inverse=True)
         if len(used) and used[0] < 0:
             used, owners = used[1:], owners - 1
-        return Bags(self.matrix[used], self.tokens, owners)
+        every = len(used) == self.matrix.shape[0]
+        return Bags(self.matrix if every else self.matrix[used], self.tokens, owners)
 
     def _few_in_use(self) -> "Bags":
         held = self.matrix
@@ -97,13 +97,16 @@ class Bags:
         matrix = unchecked(held.data[cells], held.indices[cells], starts, shape)
         return Bags(matrix, self.tokens, owners)
 
+    def places_among(self, tokens: np.ndarray) -> np.ndarray:
+        """Per cell, where its value is among other sorted tokens, or -1."""
+        cells = self.matrix.indices
+        if 5 * len(cells) < len(self.tokens):  # Looking up in order is that much faster.
+            return find_sorted(tokens, self.tokens[cells])
+        return find_sorted(tokens, self.tokens)[cells]
+
     def over(self, tokens: np.ndarray) -> sparse.csr_array:
         """The matrix with other sorted tokens as its columns. Values not among them drop out."""
-        held = self.matrix
-        if held.nnz < len(self.tokens):
-            columns = find_sorted(tokens, self.tokens[held.indices])
-        else:
-            columns = find_sorted(tokens, self.tokens)[held.indices]
+        held, columns = self.matrix, self.places_among(tokens)
         kept = columns >= 0
         starts = np.concatenate([[0], np.cumsum(kept)])[held.indptr]
         shape = held.shape[0], len(tokens)
@@ -151,10 +154,14 @@ def unchecked(
 
 def _tallied(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
     """How often each cell is named. One sort of integers is far quicker than SciPy's own way."""
-    cells, counts = np.unique(rows.astype(np.int64) << 32 | columns, return_counts=True)
-    starts = np.append(0, np.cumsum(np.bincount(cells >> 32, minlength=shape[0])))
-    layout = counts.astype(np.float64), cells.astype(np.int32), starts.astype(np.int32)
-    return sparse.csr_array(layout, shape=shape)
+    cells = np.left_shift(rows, 32, dtype=np.int64)
+    cells |= columns
+    cells.sort()
+    cells = cells[np.searchsorted(cells, 0) :]  # A row or column of -1 made its cell negative.
+    firsts = np.flatnonzero(np.append(True, cells[1:] != cells[:-1])[: len(cells)])
+    counts, cells = np.diff(firsts, append=len(cells)).astype(np.float64), cells[firsts]
+    starts = np.searchsorted(cells, np.arange(shape[0] + 1) << 32).astype(np.int32)
+    return unchecked(counts, cells.astype(np.int32), starts, shape)
 
 
 def with_data(matrix: sparse.csr_array, data: np.ndarray) -> sparse.csr_array:

@@ -116,25 +116,26 @@ def digest_text(text: pl.Series) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True)
-def _combine(first: np.ndarray, second: np.ndarray, strict: bool) -> np.ndarray:
-    digests = np.zeros(len(first), np.uint64)
+def _combine(first: np.ndarray, second: np.ndarray, strict: bool, out: np.ndarray) -> np.ndarray:
     for row in range(len(first)):
-        if not strict or (first[row] != EMPTY and second[row] != EMPTY):
-            digests[row] = scramble(scramble(first[row] + ODD) + second[row])
-    return digests
+        known = not strict or (first[row] != EMPTY and second[row] != EMPTY)
+        out[row] = scramble(scramble(first[row] + ODD) + second[row]) if known else EMPTY
+    return out
 
 
 def combine(parts: list[np.ndarray], *, strict: bool = True) -> np.ndarray:
     """One digest for several. It is empty if any part is, unless `strict` is off."""
     digests = parts[0]
-    for part in parts[1:]:
-        digests = _combine(digests, part, strict)
+    for place, part in enumerate(parts[1:]):
+        out = digests if place else np.empty(len(part), np.uint64)
+        digests = _combine(digests, part, strict, out)
     return digests
 
 
 def salted(digests: np.ndarray, salt: int) -> np.ndarray:
     """Digests unrelated to the given ones, for folds and samples that must not line up."""
-    return _combine(np.full(len(digests), salt % 2**64, np.uint64), digests, False)
+    salts = np.full(len(digests), salt % 2**64, np.uint64)
+    return _combine(salts, digests, False, salts)
 
 
 def digest_numbers(numbers: np.ndarray) -> np.ndarray:
@@ -200,8 +201,9 @@ def _fill(
 
 
 @njit(cache=True, nogil=True)
-def _find(slots: np.ndarray, keys: np.ndarray, digests: np.ndarray) -> np.ndarray:
-    codes = np.empty(len(digests), np.int32)
+def _find(
+    slots: np.ndarray, keys: np.ndarray, digests: np.ndarray, codes: np.ndarray
+) -> np.ndarray:
     for row in range(len(digests)):
         codes[row] = slots[_probe(slots, keys, digests[row])]
     return codes
@@ -221,7 +223,7 @@ class Codes:
 
     def find(self, digests: np.ndarray) -> np.ndarray:
         """The codes of other digests; -1 for those not here."""
-        return _find(self.slots, self.keys, digests)
+        return _find(self.slots, self.keys, digests, np.empty(len(digests), np.int32))
 
 
 def encode(digests: np.ndarray) -> Codes:
@@ -260,10 +262,19 @@ def find_sorted(keys: np.ndarray, digests: np.ndarray) -> np.ndarray:
     return places
 
 
+@njit(cache=True, nogil=True)
+def _pick(values: np.ndarray, places: np.ndarray, absent: Any, out: np.ndarray) -> np.ndarray:
+    for row in range(len(places)):
+        out[row] = absent if places[row] < 0 else values[np.uint64(places[row])]
+    return out
+
+
 def pick(values: np.ndarray, places: np.ndarray, absent: float | np.generic) -> np.ndarray:
     """`values[places]`, with `absent` where the place is -1."""
     if not len(values):
         return np.full((len(places), *values.shape[1:]), absent, values.dtype)
+    if values.ndim == 1 and len(places) > 100_000:  # NumPy would first copy 32-bit places.
+        return _pick(values, places, values.dtype.type(absent), np.empty(len(places), values.dtype))
     picked = values.take(places, axis=0)
     picked[places < 0] = absent
     return picked

@@ -10,6 +10,7 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.bags import Bags
+from eventsift.featurize.engine.caching import Cache
 from eventsift.featurize.engine.digests import (
     EMPTY,
     Codes,
@@ -20,7 +21,7 @@ from eventsift.featurize.engine.digests import (
     find_sorted,
     pick,
 )
-from eventsift.featurize.engine.frames import UNIT, Cache, Frame
+from eventsift.featurize.engine.frames import UNIT, Frame
 from eventsift.featurize.engine.labels import FOLDS, Labels, Release, fold_of
 from eventsift.featurize.engine.scopes import (
     OtherFolds,
@@ -65,7 +66,7 @@ class Engine:
     tables: dict[str, Table] | None = None  # Frozen at fit; None while they may be learned.
     threads: int = 1
     seed: int = 0
-    _learned: Cache = field(default_factory=lambda: Cache(6e8))
+    _learned: Cache = field(default_factory=Cache)
 
     def seeing(self, labels: np.ndarray) -> "Engine":
         """The same history with other labels in sight. What needs no label stays computed."""
@@ -230,6 +231,9 @@ class Engine:
                 raise InputError(f"{formula(node)} holds a set, so it cannot be a key.")
             return digest_text(value) if isinstance(value, pl.Series) else as_digests(value)
 
+        if isinstance(node, str) and node in frame.texts:
+            # Every key starts from these, and they take half the room of their column at most.
+            return frame.cache.get(("digests", node), compute, for_good=True)
         return self.once(frame, ("digests", node), [node], compute)
 
     def plain(self, node: Node, frame: Frame, *, numeric: bool) -> np.ndarray:
@@ -332,8 +336,7 @@ def _spread(per_value: Value, codes: Codes) -> Value:
     assert isinstance(per_value, pl.Series)
     if per_value.dtype == pl.String:
         return per_value.gather(pl.Series(codes.rows).replace(-1, None))
-    numbers = per_value.cast(pl.Float64).to_numpy()
-    return np.append(numbers, np.nan).take(codes.rows)
+    return pick(per_value.cast(pl.Float64).to_numpy(), codes.rows, np.nan)
 
 
 def _single_precision(node: Node, value: Value) -> np.ndarray:

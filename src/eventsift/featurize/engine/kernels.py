@@ -51,6 +51,14 @@ def gather(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> np.ndarra
 
 
 @njit(cache=True, nogil=True)
+def gather_or_last(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """A place of -1 takes the last value."""
+    for i in range(len(places)):
+        out[i] = values[places[i]]
+    return out
+
+
+@njit(cache=True, nogil=True)
 def locate(
     starts: np.ndarray,
     times: np.ndarray,
@@ -165,8 +173,8 @@ def summarise_past(
     asked_starts: np.ndarray,
     hi: np.ndarray,
     carried: np.ndarray,
+    summaries: np.ndarray,
 ) -> np.ndarray:
-    summaries = np.empty((len(hi), 5))
     for key in range(len(starts) - 1):
         summary, at = _get(carried, key), starts[key]
         for query in range(asked_starts[key], asked_starts[key + 1]):
@@ -179,14 +187,13 @@ def summarise_past(
 
 @njit(cache=True, nogil=True)
 def summarise_window(
-    values: np.ndarray, lo: np.ndarray, mid: np.ndarray, hi: np.ndarray
+    values: np.ndarray, lo: np.ndarray, mid: np.ndarray, hi: np.ndarray, summaries: np.ndarray
 ) -> np.ndarray:
     """Summaries that never subtract, so an event that has left the window leaves no trace.
 
     The clock is cut into blocks as long as the window, and `mid` is the cut inside each window.
     Events before it are folded backwards, once per block, and events after it forwards.
     """
-    summaries = np.empty((len(hi), 5))
     longest = 0
     for query in range(len(hi)):
         longest = max(longest, mid[query] - lo[query])
@@ -242,10 +249,16 @@ def _on_grid(value: float, bound: float) -> float:
     return (value + bound) - bound
 
 
-@njit(cache=True, nogil=True)
 def summarise_keys(codes: np.ndarray, values: np.ndarray, keys: int) -> np.ndarray:
     """One summary per key, with the same bits whatever the order of the rows."""
-    summaries = np.empty((keys, 5))
+    return _summarise_keys(codes, values, np.empty((keys, 5)), np.zeros((keys, 2)))
+
+
+@njit(cache=True, nogil=True)
+def _summarise_keys(
+    codes: np.ndarray, values: np.ndarray, summaries: np.ndarray, bounds: np.ndarray
+) -> np.ndarray:
+    keys = len(summaries)
     for key in range(keys):
         _put(summaries, key, NOTHING)
     for row in range(len(codes)):
@@ -254,7 +267,6 @@ def summarise_keys(codes: np.ndarray, values: np.ndarray, keys: int) -> np.ndarr
             summaries[key, KNOWN] += 1
             summaries[key, LEAST] = min(summaries[key, LEAST], value)
             summaries[key, MOST] = max(summaries[key, MOST], value)
-    bounds = np.zeros((keys, 2))
     for key in range(keys):
         known, _, _, least, most = _get(summaries, key)
         if known > 1:

@@ -14,6 +14,7 @@ import numpy as np
 from numba import njit
 
 from eventsift.featurize.engine import kernels
+from eventsift.featurize.engine.caching import Cache
 from eventsift.featurize.engine.digests import (
     Codes,
     as_digests,
@@ -22,7 +23,6 @@ from eventsift.featurize.engine.digests import (
     find_sorted,
     pick,
 )
-from eventsift.featurize.engine.frames import Cache
 from eventsift.featurize.engine.sweep import (
     FOREVER,
     NEVER,
@@ -194,7 +194,8 @@ class Recall(Sweep):
         def compute() -> tuple[Checkpoints, np.ndarray]:
             origins, ends, carries = runs()
             marks = Checkpoints.of(origins, ends)
-            return marks, kernels.summarise_past(values, *marks.as_queries(), carries)
+            out = np.empty((marks.starts[-1], 5))
+            return marks, kernels.summarise_past(values, *marks.as_queries(), carries, out)
 
         marks, summaries = self.kept.get(name, compute)
         nearest, start = marks.before(self.place[own], stops[own])
@@ -257,7 +258,7 @@ def _apart(lo: np.ndarray, hi: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.n
 
 
 def _fold(values: np.ndarray, lo: np.ndarray, hi: np.ndarray, carried: np.ndarray) -> np.ndarray:
-    return kernels.summarise_past(values, *_apart(lo, hi), carried)
+    return kernels.summarise_past(values, *_apart(lo, hi), carried, np.empty_like(carried))
 
 
 def _nothing(size: int) -> np.ndarray:

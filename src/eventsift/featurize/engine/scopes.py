@@ -10,8 +10,9 @@ import numpy as np
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine import kernels
+from eventsift.featurize.engine.caching import Cache
 from eventsift.featurize.engine.digests import EMPTY, as_digests, combine, encode, pick
-from eventsift.featurize.engine.frames import HELD, Cache, Frame
+from eventsift.featurize.engine.frames import HELD, Frame
 from eventsift.featurize.engine.labels import FOLDS
 from eventsift.featurize.engine.recall import Recall, resumed
 from eventsift.featurize.engine.sweep import Memory, Sweep, Timeline, take
@@ -143,11 +144,14 @@ class Whole(Scope):
                 f"{spec.name}: a window needs rows that have a time. Give one with --time, or "
                 "roll the window up, as in the most of a count."
             )
+        # Keys with the same parts group the events alike, so they share their codes.
+        pairs = sorted(zip(self.key, spec.by, strict=True), key=lambda pair: formula(pair[0]))
+        self.key, self.by = (tuple(pair[side] for pair in pairs) for side in (0, 1))
         self.codes = engine.codes(self.key, self.source)
 
     def _firsts(self, nodes: tuple[Node, ...]) -> np.ndarray:
         """One event for each value that these take within a key."""
-        return self.engine.codes(self.key + nodes, self.source).first
+        return self.engine.codes(tuple(sorted({*self.key, *nodes}, key=formula)), self.source).first
 
     def events(self) -> tuple[np.ndarray, np.ndarray]:
         """Each counted event's key and value."""
@@ -155,12 +159,14 @@ class Whole(Scope):
         if not self.spec.per:
             return self.codes.rows, values
         firsts = self._firsts(self.spec.per)
-        return self.codes.rows[firsts], values[firsts]
+        return take(self.codes.rows, firsts), take(values, firsts)
 
     def _tally(self, nodes: tuple[Node, ...]) -> np.ndarray:
         def compute() -> np.ndarray:
-            codes = self.codes.rows[self._firsts(nodes)] if nodes else self.codes.rows
-            return np.bincount(codes[codes >= 0], minlength=len(self.codes) + 1)
+            codes = take(self.codes.rows, self._firsts(nodes)) if nodes else self.codes.rows
+            starts = np.zeros(len(self.codes) + 2, np.int32)
+            kernels.count_keys(codes, starts)
+            return np.diff(starts)
 
         return self.engine.once(self.source, ("tally", self.key, nodes), self.key + nodes, compute)
 
@@ -179,19 +185,28 @@ class Whole(Scope):
 
     def places(self) -> np.ndarray:
         """Each row's key: -1, the last place, if it was never seen."""
-        if self.source is self.frame and self.key == self.spec.by:
+        if self._asks_itself:
             return self.codes.rows
-        return self.codes.find(self.engine.key(self.spec.by, self.frame))
+        return self.codes.find(self.engine.key(self.by, self.frame))
+
+    @property
+    def _asks_itself(self) -> bool:
+        return self.source is self.frame and self.key == self.by
 
     def to_rows(self, answers: np.ndarray) -> np.ndarray:
-        found = answers.take(self.places()).astype(np.float64, copy=False)
-        spec, asked = self.spec, self.engine.key(self.spec.by, self.frame)
+        spec, key, answers = self.spec, self.engine.key, answers.astype(np.float64)
+        if self._asks_itself:  # Only an empty key was then never seen.
+            answers[-1] = np.nan
+        found = kernels.gather_or_last(answers, self.places(), np.empty(len(self.frame)))
+        if not self._asks_itself:
+            found[key(spec.by, self.frame) == EMPTY] = np.nan
         counts_others = spec.kind == "count" and not spec.per and spec.arg != WITH_ITSELF
         frozen = self.source is self.engine.rows and not self.source.timed
         if counts_others and frozen and spec.source != "group":
             held = self.frame.array(HELD)
-            found -= held & (self.engine.key(spec.on, self.frame) == asked) if spec.on else held
-        found[asked == EMPTY] = np.nan
+            found -= (
+                held & (key(spec.on, self.frame) == key(spec.by, self.frame)) if spec.on else held
+            )
         return found
 
 

@@ -155,11 +155,12 @@ class Sweep:
         return kernels.count_distinct(lined_codes, inside, self.lo(over), self.hi, counts)
 
     def summary(self, name: str, lined: np.ndarray, over: int | None) -> np.ndarray:
+        out = np.empty((len(self.hi), 5))
         if over:
             mid = self.locate(self.now - self.now % over, 0)
-            return kernels.summarise_window(lined, self.lo(over), mid, self.hi)
+            return kernels.summarise_window(lined, self.lo(over), mid, self.hi, out)
         carried = self._carry(f"summary {name}", kernels.NOTHING, np.float64)
-        return kernels.summarise_past(lined, self.starts, self.asked_starts, self.hi, carried)
+        return kernels.summarise_past(lined, self.starts, self.asked_starts, self.hi, carried, out)
 
     def last(self, name: str, lined: np.ndarray, over: int | None) -> np.ndarray:
         """The latest value that is not empty; of tied ones, the greatest."""

@@ -40,7 +40,8 @@ def ratio(spec: Spec, a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 @kind("derive", "{0} on a log scale", "number")
 def log(spec: Spec, values: np.ndarray) -> np.ndarray:
-    return np.sign(values) * np.log1p(np.abs(values))
+    sizes = np.abs(values)
+    return np.negative(np.log1p(sizes, out=sizes), out=sizes, where=values < 0)
 
 
 @kind("derive", "{0} (unless 0)", "number")

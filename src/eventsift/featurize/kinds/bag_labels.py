@@ -11,12 +11,12 @@ from numba import njit
 from scipy import sparse
 
 from eventsift.featurize.engine.bags import single_precision, with_data
-from eventsift.featurize.engine.digests import find_sorted, pick, salted
+from eventsift.featurize.engine.digests import pick, salted
 from eventsift.featurize.engine.evaluator import Engine, Table
 from eventsift.featurize.engine.frames import ROW, Frame
 from eventsift.featurize.engine.labels import FOLDS
 from eventsift.featurize.kinds.arithmetic import rounded_prior
-from eventsift.featurize.kinds.bag_pooling import learn_vocabulary, tf_idf
+from eventsift.featurize.kinds.bag_pooling import learn_vocabulary, weighted
 from eventsift.featurize.specs import Spec, kind
 from eventsift.tables import LABEL, TIME
 
@@ -165,8 +165,7 @@ def value_rates(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.nd
     priors = rounded_prior(
         np.divide(hits, trials, out=np.full(len(hits), np.nan), where=trials > 0)
     )
-    held = bags.matrix
-    places = find_sorted(table["tokens"], bags.tokens[held.indices])
+    held, places = bags.matrix, bags.places_among(table["tokens"])
     layout = bags.owners.astype(np.int64), held.indptr.astype(np.int64), places, np.log1p(held.data)
     tally = table["starts"], table["cohorts"], table["trials"], table["hits"]
     return _pool_rates(layout, tally, cohorts.versions(frame), sight, priors, float(spec.arg or 3))
@@ -205,12 +204,11 @@ def _logistic(
 def _learn_linear(engine: Engine, spec: Spec) -> Table:
     cohorts = Cohorts.of(engine, spec, folds=5)
     rows, labels, cohort = cohorts.labelled()
-    bags = engine.bags(spec.of[0], engine.rows)
-    table = learn_vocabulary(bags)
+    table = learn_vocabulary(engine, spec)
+    bags = weighted(engine, spec, engine.rows, table)
     order = np.argsort(salted(engine.rows.array(ROW)[rows], engine.seed), kind="stable")
     order = order[bags.owners[rows][order] >= 0][:MOST_ROWS]
-    used = bags.owned_by(bags.owners[rows[order]]).in_use()
-    x = tf_idf(used, table)[used.owners]
+    x = bags.matrix[bags.owners[rows[order]]]
     layout = x.indptr.astype(np.int64), x.indices.astype(np.int64), x.data
     hits, size = (labels[order] > 0).astype(np.float64), len(table["tokens"])
     versions = [
@@ -222,9 +220,9 @@ def _learn_linear(engine: Engine, spec: Spec) -> Table:
 
 @kind("lookup", "risk learned from {values}", "bag", reads_labels=True, learn=_learn_linear)
 def linear_score(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndarray:
-    bags = engine.bags(spec.of[0], frame).in_use()
+    bags = weighted(engine, spec, frame, table)
     # Without the intercept: it differs by version, and would tell a tree the fold.
     weights = table["weights"]
-    scores = single_precision(tf_idf(bags, table)) @ weights[:-1] + 0 * weights[-1]
+    scores = single_precision(bags.matrix) @ weights[:-1] + 0 * weights[-1]
     versions = Cohorts.of(engine, spec, folds=5).versions(frame)
     return pick(scores.astype(np.float64), bags.owners, np.nan)[np.arange(len(frame)), versions]

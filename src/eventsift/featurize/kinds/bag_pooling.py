@@ -39,10 +39,25 @@ def code(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndarray:
     return find_sorted(table["keys"], engine.digests(spec.of[0], frame)) + 1
 
 
-def learn_vocabulary(bags: Bags) -> Table:
-    holders = np.bincount(bags.matrix.indices, minlength=len(bags.tokens))
-    kept = _commonest(holders, 2, MOST_TOKENS)
-    return {"tokens": bags.tokens[kept], "idf": 1 + np.log(bags.matrix.shape[0] / holders[kept])}
+def learn_vocabulary(engine: Engine, spec: Spec) -> Table:
+    def compute() -> Table:
+        bags = engine.bags(spec.of[0], engine.rows)
+        holders = np.bincount(bags.matrix.indices, minlength=len(bags.tokens))
+        kept = _commonest(holders, 2, MOST_TOKENS)
+        idf = 1 + np.log(bags.matrix.shape[0] / holders[kept])
+        return {"tokens": bags.tokens[kept], "idf": idf}
+
+    return engine.once(engine.rows, ("vocabulary", spec.of), spec.of, compute)
+
+
+def weighted(engine: Engine, spec: Spec, frame: Frame, vocabulary: Table) -> Bags:
+    """The bags in use, by TF-IDF. Every split of the labels asks for the same ones."""
+
+    def compute() -> Bags:
+        bags = engine.bags(spec.of[0], frame).in_use()
+        return Bags(tf_idf(bags, vocabulary), vocabulary["tokens"], bags.owners)
+
+    return engine.once(frame, ("weighted", spec.of), spec.of, compute)
 
 
 def tf_idf(bags: Bags, vocabulary: Table) -> sparse.csr_array:
@@ -55,7 +70,7 @@ def _learn_factors(engine: Engine, spec: Spec) -> Table:
     from sklearn.utils.extmath import randomized_svd
 
     bags = engine.bags(spec.of[0], engine.rows)
-    table = learn_vocabulary(bags)
+    table = learn_vocabulary(engine, spec)
     matrix = tf_idf(bags, table)
     matrix = matrix[:: matrix.nnz // MOST_CELLS + 1].astype(np.float32)
     size = min(int(spec.arg or FACTORS), *matrix.shape)
@@ -68,8 +83,8 @@ def _learn_factors(engine: Engine, spec: Spec) -> Table:
 @kind("lookup", "the {0}", "bag", gives="vector", learn=_learn_factors)
 def factors(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndarray:
     """Each value has an embedding; a bag is their TF-IDF-weighted sum."""
-    bags = engine.bags(spec.of[0], frame).in_use()
-    return bags.to_rows(single_precision(tf_idf(bags, table)) @ table["axes"])
+    bags = weighted(engine, spec, frame, table)
+    return bags.to_rows(single_precision(bags.matrix) @ table["axes"])
 
 
 @kind("derive", "number of different {values}", "bag")

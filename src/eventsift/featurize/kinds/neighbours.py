@@ -8,7 +8,7 @@ from scipy import sparse
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.bags import row_sums, with_data
-from eventsift.featurize.engine.digests import find_sorted, pick
+from eventsift.featurize.engine.digests import pick
 from eventsift.featurize.engine.evaluator import Engine, Table
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.specs import Spec, kind
@@ -72,6 +72,5 @@ def _learn_holders(engine: Engine, spec: Spec) -> Table:
 )
 def sharers_mean(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndarray:
     bags = engine.bags(spec.of[0], frame).in_use()
-    held = bags.matrix
-    values = pick(table["values"], find_sorted(table["keys"], bags.tokens[held.indices]), np.nan)
-    return bags.to_rows(_means(held, values))
+    values = pick(table["values"], bags.places_among(table["keys"]), np.nan)
+    return bags.to_rows(_means(bags.matrix, values))

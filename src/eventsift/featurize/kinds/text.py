@@ -93,13 +93,13 @@ def without_digits(spec: Spec, text: pl.Expr) -> pl.Expr:
 def prefix(spec: Spec, text: pl.Expr) -> pl.Expr:
     more = max(int(spec.arg or 1) - 1, 0)
     piece = f"[^{SEPARATORS}]*"
-    return text.str.extract(f"^([{SEPARATORS}]*{piece}(?:[{SEPARATORS}]+{piece}){{0,{more}}})")
+    return text.str.extract(f"^[{SEPARATORS}]*{piece}(?:[{SEPARATORS}]+{piece}){{0,{more}}}", 0)
 
 
 @kind("derive", "first word of {0}", "text", gives="key")
 @in_one_call
 def first_word(spec: Spec, text: pl.Expr) -> pl.Expr:
-    return text.str.extract(f"({WORD})").str.to_lowercase()
+    return text.str.extract(WORD, 0).str.to_lowercase()
 
 
 @kind("derive", "format of {0}", "text", gives="key")
