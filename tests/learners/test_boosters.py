@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import lightgbm
@@ -56,7 +57,7 @@ def test_misspelt_lightgbm_parameter_gets_a_suggestion():
      {"zero_as_missing": True}, {"boosting": "rf"}, {"boosting": "dart"}, {"linear_tree": True}],
     ids=str,
 )  # fmt: skip
-def test_own_tree_scorer_equals_the_library(params, tmp_path):
+def test_own_scores_and_shap_values_equal_the_library(params, tmp_path):
     rng = np.random.default_rng(0)
     # Rounding makes ties and zeros common. Over 32 codes need several words of bits.
     numbers = rng.normal(size=(5000, 3)).round(1).astype(np.float32)
@@ -73,3 +74,36 @@ def test_own_tree_scorer_equals_the_library(params, tmp_path):
     library = lightgbm.Booster(model_file=tmp_path / "lightgbm.txt")
     expected = library.predict(np.hstack([numbers, codes], dtype="f4"), raw_score=True, n_jobs=1)
     assert_allclose(learner.predict(rows), expected, atol=1e-5)
+    if "linear_tree" not in params:  # The library has no SHAP values for those.
+        some = np.arange(0, 5000, 11)
+        matrix = np.hstack([numbers, codes], dtype="f4")[some]
+        expected = library.predict(matrix, pred_contrib=True, n_jobs=1)
+        assert_allclose(learner.contributions(rows.take(some)), expected, atol=1e-5)
+
+
+def test_shap_values_of_deep_trees_equal_the_library_in_any_batch(tmp_path):
+    # Each column picks out a few rows, so the trees are chains of some 30 different columns.
+    numbers = (np.arange(1200)[:, None] % 40 == np.arange(30)).astype(np.float32)
+    rows = Dataset(numbers, np.zeros((1200, 0), np.int32), (), labels=numbers.max(axis=1))
+    deep = {"num_leaves": 40, "min_data_in_leaf": 2, "feature_fraction": 1.0, "lambda_l2": 0}
+    fitted("lightgbm", rows, rounds=3, **deep).save(tmp_path)
+    library = lightgbm.Booster(model_file=tmp_path / "lightgbm.txt")
+    assert library.trees_to_dataframe()["node_depth"].max() > 25
+    learner = learner_class("lightgbm").load(tmp_path, Setup(threads=2))
+    parts = learner.contributions(rows)
+    assert_allclose(parts, library.predict(numbers, pred_contrib=True, n_jobs=1), atol=1e-5)
+    assert (learner.contributions(rows.take(np.array([7]))) == parts[7]).all()
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [("left_child", 0), ("left_child", 10**6), ("right_child", -(10**6)), ("split_feature", -1),
+     ("threshold", 10**6), ("num_leaves", 10**6), ("cat_boundaries", -(10**6))],
+)  # fmt: skip
+def test_stored_trees_that_lead_outside_their_arrays_are_refused(field, value, tmp_path):
+    rows = replace(rows_with(300, seed=0, in_numbers=0), native=(1, 0))
+    fitted("lightgbm", rows, rounds=3, feature_fraction=1.0).save(tmp_path)
+    file = tmp_path / "lightgbm.txt"
+    file.write_text(re.sub(rf"\n{field}=\S+", f"\n{field}={value}", file.read_text(), count=1))
+    with pytest.raises(ValueError):  # Which `load` reports as a damaged model.
+        learner_class("lightgbm").load(tmp_path, Setup())

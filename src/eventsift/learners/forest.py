@@ -78,7 +78,7 @@ class Forest:
         learner, (facts, parts) = cls(setup), load_state(folder)
         learner._prior, learner._shrinkage = facts["prior"], facts["shrinkage"]
         learner._rates = {column: parts["rates"][str(column)] for column in facts["native"]}
-        learner._trees = Trees(**parts["trees"])
+        learner._trees = Trees(**parts["trees"]).checked()
         return learner
 
     def _matrix(self, rows: Dataset) -> np.ndarray:

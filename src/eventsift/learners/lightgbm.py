@@ -1,7 +1,7 @@
 """Gradient-boosted trees by LightGBM.
 
-Importing the library also imports scikit-learn and takes seconds, so it is loaded only to fit
-and to explain. Scores come from the trees in its text format, read into arrays.
+Importing the library also imports scikit-learn and takes seconds, so it is loaded only to fit.
+Scores and SHAP values come from the trees in its text format, read into arrays.
 """
 
 import re
@@ -16,6 +16,7 @@ from eventsift.learners import boosting
 from eventsift.learners.base import Dataset, Setup
 from eventsift.learners.hardware import openmp_threads
 from eventsift.learners.options import unknown_parameter
+from eventsift.learners.shap import shap_values
 from eventsift.learners.storage import load_state, save_state
 from eventsift.learners.targets import (
     gain_of,
@@ -93,7 +94,12 @@ class LightGBM:
         """SHAP values in the order of `gains`, then the bias. Each row adds up to its score."""
         if not len(rows):
             return np.zeros((0, self._columns + 1))
-        shap = self._ask_library(boosting.tree_matrix(rows, self._native), pred_contrib=True)
+        matrix = boosting.tree_matrix(rows, self._native)
+        if self._trees is None:
+            shap = self._ask_library(matrix, pred_contrib=True)
+        else:
+            shap = shap_values(self._trees, self._leaf_rows, matrix, self._setup.threads)
+            shap = np.column_stack([shap, self.predict(rows) - shap.sum(axis=1)])
         return boosting.with_bias(shap, self._columns)
 
     def effects(self, rows: Dataset) -> np.ndarray:
@@ -116,7 +122,12 @@ class LightGBM:
 
     def _read(self, text: str) -> None:
         self._text, self._trees = text, _parse_trees(text)
-        vars(self).pop("_booster", None)
+        for cached in ("_booster", "_leaf_rows"):
+            vars(self).pop(cached, None)
+
+    @cached_property
+    def _leaf_rows(self) -> np.ndarray:
+        return _field(self._text, "leaf_count", np.float64)
 
     @cached_property
     def _booster(self) -> "lightgbm.Booster":
@@ -248,4 +259,4 @@ def _parse_trees(text: str) -> Trees | None:
         # The bounds fall back to zero at each new tree.
         np.append(0, np.cumsum(set_sizes[set_sizes > 0])).astype(np.int32),
         _field(text, "cat_threshold", np.uint32),
-    )
+    ).checked()

@@ -1,7 +1,7 @@
 """Decision trees as flat arrays. Scoring them needs no tree library, so it starts quickly."""
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numba import njit
@@ -22,11 +22,39 @@ class Trees(NamedTuple):
     set_bounds: np.ndarray = np.zeros(1, np.int32)  # where each set starts in `set_bits`
     set_bits: np.ndarray = np.zeros(0, np.uint32)
 
-    def total(self, matrix: np.ndarray, threads: int) -> np.ndarray:
-        """The sum over the trees, rows x outputs."""
-        matrix = np.require(matrix, np.float32, ["C", "W"])
+    def checked(self) -> Self:
+        """The kernels check no bounds, so stored trees must not lead outside their arrays."""
+        splits, bounds = len(self.columns), self.set_bounds
+        if not (
+            self.children.shape == (splits, 2)
+            and self.kinds.shape == self.thresholds.shape == self.columns.shape
+        ):
+            raise ValueError("a learner's trees are incomplete")
+        roots, sets = self.roots[self.roots >= 0], self.thresholds[self.kinds == CATEGORY]
+        starts = np.append(roots, splits)
+        if not (starts[0] == 0 and (np.diff(starts) > 0).all()):
+            raise ValueError("a learner's trees are out of order")
+        ends = np.repeat(starts[1:], np.diff(starts))[:, None]
+        onward = (self.children > np.arange(splits)[:, None]) & (self.children < ends)
+        if not (
+            (onward | (self.children < 0)).all()
+            and ~min(self.children.min(initial=0), self.roots.min(initial=0)) < len(self.leaves)
+            and self.columns.min(initial=0) >= 0
+            and ((sets >= 0) & (sets < len(bounds) - 1)).all()
+            and 0 <= bounds.min() <= bounds.max() <= len(self.set_bits)
+        ):
+            raise ValueError("a learner's trees lead nowhere")
+        return self
+
+    def readable(self, matrix: np.ndarray) -> np.ndarray:
+        """The rows as the kernels take them."""
         if self.columns.max(initial=-1) >= matrix.shape[1]:
             raise ValueError("The rows have fewer columns than the trees were grown on.")
+        return np.require(matrix, np.float32, ["C", "W"])
+
+    def total(self, matrix: np.ndarray, threads: int) -> np.ndarray:
+        """The sum over the trees, rows x outputs."""
+        matrix = self.readable(matrix)
         totals = np.zeros((len(matrix), self.leaves.shape[1]))
 
         def add_block(start: int) -> None:
@@ -56,7 +84,7 @@ def link_trees(children: np.ndarray, split_counts: np.ndarray) -> tuple[np.ndarr
 
 
 @njit(cache=True, nogil=True)
-def _is_listed(value: float, which: float, set_bounds: np.ndarray, set_bits: np.ndarray) -> bool:
+def is_listed(value: float, which: float, set_bounds: np.ndarray, set_bits: np.ndarray) -> bool:
     code = int(value)
     word = set_bounds[int(which)] + (code >> 5)
     if code < 0 or word >= set_bounds[int(which) + 1]:
@@ -65,7 +93,7 @@ def _is_listed(value: float, which: float, set_bounds: np.ndarray, set_bits: np.
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _is_above(value: float, threshold: float, kind: int) -> bool:
+def is_above(value: float, threshold: float, kind: int) -> bool:
     return (value > threshold) | (np.isnan(value) & (kind == MISSING_RIGHT))
 
 
@@ -79,9 +107,9 @@ def path_effects(matrix: np.ndarray, split_values: np.ndarray, trees: Trees) -> 
                 column, threshold = trees.columns[node], trees.thresholds[node]
                 value, kind = matrix[row, column], trees.kinds[node]
                 if kind == CATEGORY:
-                    right = not _is_listed(value, threshold, trees.set_bounds, trees.set_bits)
+                    right = not is_listed(value, threshold, trees.set_bounds, trees.set_bits)
                 else:
-                    right = _is_above(value, threshold, kind)
+                    right = is_above(value, threshold, kind)
                 child = trees.children[node, int(right)]
                 after = split_values[child] if child >= 0 else trees.leaves[~child, 0]
                 effects[row, column] += after - split_values[node]
@@ -116,9 +144,9 @@ def _add_leaves(
                 node = np.uint32(nodes[row])
                 value, kind = matrix[row, np.uint32(columns[node])], kinds[node]
                 if kind == CATEGORY:
-                    right = not _is_listed(value, thresholds[node], set_bounds, set_bits)
+                    right = not is_listed(value, thresholds[node], set_bounds, set_bits)
                 else:
-                    right = _is_above(value, thresholds[node], kind)
+                    right = is_above(value, thresholds[node], kind)
                 child = children[node, np.uint32(right)]
                 nodes[row], waiting[count] = child, row
                 count += child >= 0
