@@ -36,6 +36,7 @@ def test_a_file_is_read_as_the_design_shows_it(tmp_path):
         ({"kind": "count", "over": "soon"}, "not a duration"),
         ({"kind": "count", "over": "0s"}, "longer than nothing"),
         ({"kind": "count", "whole": True}, "--hindsight"),
+        ({"kind": "count", "whole": "false"}, "true or false"),
         ({"kind": "count", "source": "labels"}, "only a part of other kinds"),
         ({"kind": "count", "by": "a", "on": ["b", "c"]}, "as many columns"),
         ({"kind": "count", "by": [7]}, "not a column"),

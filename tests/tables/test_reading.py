@@ -34,6 +34,11 @@ def cells(source, **options):
         "Report\n\n" + CLEAN,
         "Report,,\n,,\n" + CLEAN,
         "# exported today, by hand\n# twice\n" + CLEAN,
+        "# exported today, by hand, twice\n" + CLEAN,
+        "# a, b, c\n# d, e, f\n" + CLEAN,
+        "Sales, May, 2024\n\n" + CLEAN,
+        '"id", "land", "sum"\n"007", "NA", "1.5"\n "8" , "Côte" , ""\n',
+        'id; land; sum\r\n"007"; "NA";1.5\r\n"8"; "Côte";\r\n',
         "id,land,sum\n007,NA,1.5,\n8,Côte,,\n",
         '"id","land","sum"\n"007","NA","1.5"\n"8","Côte",""\n',
     ],
@@ -46,6 +51,12 @@ def test_csv_as_people_save_it(write, text):
     ("text", "expected"),
     [
         ("a,b\n#1,2\n3,4\n", {"a": ["#1", "3"], "b": ["2", "4"]}),
+        ("#a,b\nx,1\ny,2\n", {"#a": ["x", "y"], "b": ["1", "2"]}),
+        ("a,b\n\nx,NA\n\np,1\n", {"a": ["x", "p"], "b": ["NA", "1"]}),
+        ("a,b\n\nx,y\np,q\n", {"a": ["x", "p"], "b": ["y", "q"]}),
+        ("a,b\n\nx,\np,1\n", {"a": ["x", "p"], "b": [None, "1"]}),
+        ('a,b\n1, "x, y"\n2,"p, ""q"" ,r"\n', {"a": ["1", "2"], "b": ["x, y", 'p, "q" ,r']}),
+        ('a,b\n1, "x" or y\n2, "z\n', {"a": ["1", "2"], "b": [' "x" or y', ' "z']}),
         ("a,b\n'x,1\ny',2\n", {"a": ["'x", "y'"], "b": ["1", "2"]}),
         ('a,b\n1,"x,""y""\nz"\n', {"a": ["1"], "b": ['x,"y"\nz']}),
         ("a;b\n1,5;2,5\n3,5;4,5\n", {"a": ["1,5", "3,5"], "b": ["2,5", "4,5"]}),
@@ -69,11 +80,14 @@ def test_values_that_look_like_syntax_are_kept(write, text, expected):
         ("a,b\n1,2,3\n4,5,6\n", "line 2: found 3 values where 2"),
         ("a,b\n" + "1,2\n" * 500 + "3", "line 502: found 1 values"),
         ('a,b\n1,2\n3,"x\n5,6\n', "line 3: a quote is not closed"),
+        ('a,b\n1, "x"\n2, "y", 3\n4, "z"\n', "line 3: found 3 values"),
         ("a,a\n1,2\n", "2 columns named 'a'"),
         ("\n\n", "t.csv is empty"),
         ("a,b\n1,é\n".encode("cp1252"), "--encoding"),
         (("a,b\n" + "1,2\n" * 9000 + "1,é\n").encode("cp1252"), "--encoding"),
         ("a,b\n" + "1,2\n" * 300 + "1," + "x" * 140_000, "row 301.*over the limit"),
+        ("a;b\n1;2\n3;" + "x" * 140_000, "line 3: .*too long"),
+        (",".join(map(str, range(50_000))), "limit is 10,000"),
         (",".join(map(str, range(10_001))), "limit is 10,000"),
     ],
     ids=lambda value: str(value)[:20],
@@ -81,6 +95,14 @@ def test_values_that_look_like_syntax_are_kept(write, text, expected):
 def test_broken_csv_is_refused_with_its_place(write, text, message):
     with pytest.raises(InputError, match=message):
         read_table(write("t.csv", text))
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize(("columns", "length"), [(3, 131_072), (500, 400)])
+def test_a_line_may_be_longer_than_the_longest_cell(write, separator, columns, length):
+    names, row = [f"c{n}" for n in range(columns)], ["x" * length] * columns
+    text = "\n".join(map(separator.join, [names, row, row]))
+    assert read_table(write("t.csv", text)).frame.rows() == [tuple(row)] * 2
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])

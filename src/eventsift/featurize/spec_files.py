@@ -30,6 +30,8 @@ def from_json(held: Any, duration: Callable[[Any], int] = parse_duration, depth:
         raise InputError(f"there is no kind {held.get('kind')!r}. Did you mean {', '.join(near)}?")
     if held.get("source", "log") not in get_args(Source):
         raise InputError(f"source {held['source']!r} is not one of {', '.join(get_args(Source))}.")
+    if held.get("whole") not in (True, False, None):
+        raise InputError(f"whole {held['whole']!r} must be true or false, without quotes.")
     if not isinstance(held.get("arg"), str | int | float | None):
         raise InputError(f"arg {held['arg']!r} must be a number or a text.")
 
@@ -62,7 +64,7 @@ def load_specs(source: SpecSource) -> tuple[str, Sequence[Any]]:
     if not isinstance(source, str | Path):
         return "the specs", source
     try:
-        listed = json.loads(Path(source).read_bytes())
+        listed = json.loads(Path(source).expanduser().read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read the spec file {source}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:

@@ -6,7 +6,10 @@ accepts mixed line ends and lines of spaces.
 
 import csv
 import io
+import re
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from itertools import islice, pairwise
 from typing import IO, Any
 
@@ -22,11 +25,16 @@ _BLOCK_BYTES = 16 << 20  # Also the longest row that Arrow is sure to read.
 
 
 def read_delimited(opener: Opener, name: str, encoding: str) -> pl.DataFrame:
-    with io.TextIOWrapper(opener(), encoding) as text:
-        head = "".join(islice(text, HEAD_ROWS)).removeprefix("\ufeff")
+    head = _lines(opener, encoding, HEAD_ROWS)
     separator = _find_separator(head)
+    if (tight := _tightened(head, separator)) != head:
+        whole = _tightened(_lines(opener, encoding, None), separator).encode()
+        head, opener, encoding = tight, partial(io.BytesIO, whole), "utf-8"
     reader = csv.reader(io.StringIO(head), delimiter=separator)
-    numbered = [(record, reader.line_num) for record in reader]
+    try:
+        numbered = [(record, reader.line_num) for record in reader]
+    except csv.Error as error:
+        raise _broken(name, reader.line_num, error) from error
     records = [record for record, _ in numbered]
     position = find_header(records, name)
     header, header_line = numbered[position]
@@ -54,6 +62,17 @@ def read_delimited(opener: Opener, name: str, encoding: str) -> pl.DataFrame:
     return name_columns(frame, header, name)
 
 
+def _lines(opener: Opener, encoding: str, count: int | None) -> str:
+    with io.TextIOWrapper(opener(), encoding) as text:
+        return "".join(islice(text, count)).removeprefix("\ufeff")
+
+
+def _tightened(text: str, separator: str) -> str:
+    """Without spaces around quoted values. Arrow would take the quotes for part of the value."""
+    edge = f"[^{re.escape(separator)}\\n]"
+    return re.sub(rf'(?<!{edge}) *+("(?:[^"]++|"")*+") *+(?!{edge})', r"\1", text)
+
+
 def _find_separator(head: str) -> str:
     """The separator that most often gives neighbouring lines the same number of cells.
 
@@ -62,7 +81,10 @@ def _find_separator(head: str) -> str:
     """
 
     def agreement(separator: str) -> tuple[int, int]:
-        widths = [len(row) for row in csv.reader(io.StringIO(head), delimiter=separator) if row]
+        widths = []
+        with suppress(csv.Error):  # Under the wrong separator, a wide line is one huge cell.
+            for row in filter(None, csv.reader(io.StringIO(head), delimiter=separator)):
+                widths.append(len(row))
         pairs = sum(above == below > 1 for above, below in pairwise(widths))
         # In a file of one column, a stray bar or semicolon is part of a value.
         is_stray = not widths or (widths[0] == 1 and 2 * pairs < widths.count(1) - _MOST_TITLES)
@@ -120,7 +142,11 @@ def _check_lines(
                 )
             line = header_line + reader.line_num + 1
     except csv.Error as error:
-        raise InputError(
-            f"{name}, line {line}: a quote is not closed, or a value is too long ({error}). "
-            "Mend the line, or export the file again if it was cut off."
-        ) from error
+        raise _broken(name, line, error) from error
+
+
+def _broken(name: str, line: int, error: csv.Error) -> InputError:
+    return InputError(
+        f"{name}, line {line}: a quote is not closed, or a value is too long ({error}). "
+        "Mend the line, or export the file again if it was cut off."
+    )

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 import polars as pl
 
@@ -39,11 +40,29 @@ def find_header(records: Sequence[Record], name: str) -> int:
             return 2 * filled(record) > fullest or filled(record[-1:]) == 1
         return 2 * filled(record) > fullest and not str(record[0]).startswith("#")
 
-    position = next((at for at, record in enumerate(records) if spans(record)), 0)
+    spanning = [at for at, record in enumerate(records) if spans(record)]
+    position = _below_titles(records, spanning) if spanning else 0
     check_width(len(records[position]), name)
     if titles := sum(filled(record) > 0 for record in records[:position]):
         say(f"{name}: skipped {titles} line(s) of text above the header.")
     return position
+
+
+def _below_titles(records: Sequence[Record], spanning: list[int]) -> int:
+    """A comment, or a line above a blank one, may be as wide as the table by chance.
+
+    It is passed over if a line of names follows, and then one with numbers.
+    """
+    for at, below in pairwise(spanning):
+        record = records[at]
+        if not str(record[0]).startswith("#") and filled(records[at + 1]):
+            names = filled(record) >= filled(records[spanning[0]]) and not _has_number(record)
+            return at if names and _has_number(records[below]) else spanning[0]
+    return spanning[0]
+
+
+def _has_number(record: Record) -> bool:
+    return any(re.match(r"\s*[-+]?\.?\d", cell or "") for cell in record)
 
 
 def name_columns(body: pl.DataFrame, header: Record, name: str) -> pl.DataFrame:

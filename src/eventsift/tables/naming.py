@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field
 
 from eventsift.errors import InputError
-from eventsift.tables.columns import LABEL, TIME, WEIGHT
-from eventsift.tables.headers import is_saved_index
-from eventsift.tables.joins import KEY, Target
+from eventsift.tables.headers import check_distinct, is_saved_index
+from eventsift.tables.joins import Target
 from eventsift.tables.options import JoinRequest, TableOptions, parse_join, split_pair
 from eventsift.tables.raw import RawTable, find_column, match_column
 from eventsift.tables.reading import read_table
@@ -63,8 +62,7 @@ def gather_names(options: TableOptions, files: dict[Target, RawTable], encoding:
 def _check_usable(raw: RawTable) -> None:
     if raw.frame.is_empty():
         raise InputError(f"{raw.name} has no rows. Give a table with at least one.")
-    for column in {TIME, LABEL, WEIGHT, KEY}.intersection(raw.frame.columns):
-        raise InputError(f"{raw.name}: the column name {column!r} is reserved. Rename it.")
+    check_distinct(raw.frame.columns, raw.name)
 
 
 def _place(names: Names, request: JoinRequest, raw: RawTable, options: TableOptions) -> None:
