@@ -46,6 +46,17 @@ def test_objective_that_gives_no_log_odds_is_refused(name):
         fitted(name, rows_with(50, seed=0), objective="poisson")
 
 
+@pytest.mark.parametrize(
+    ("name", "param"),
+    [("lightgbm", "forced_splits"), ("lightgbm", "forcedbins_filename"), ("lightgbm", "mlist"),
+     ("lightgbm", "workers"), ("catboost", "train_dir"), ("catboost", "input_borders")],
+)  # fmt: skip
+def test_parameters_that_name_files_or_machines_are_refused(name, param, tmp_path):
+    pytest.importorskip(name)
+    with pytest.raises(InputError, match="names files or machines"):
+        fitted(name, rows_with(50, seed=0), **{param: str(tmp_path / "other")})
+
+
 def test_misspelt_lightgbm_parameter_gets_a_suggestion():
     with pytest.raises(InputError, match="Did you mean 'num_leaves'"):
         fitted("lightgbm", rows_with(50, seed=0), num_leafes=8)

@@ -1,5 +1,6 @@
 """What the three boosting libraries have in common."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from eventsift.learners.options import checked_number
 from eventsift.learners.targets import minority_count
 
 _MOST_ROUNDS = 3000
+_NAMES_A_PLACE = re.compile(r"file|_dir$|machines|snapshot|(in|out)put_(model|borders)")
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,12 @@ def check_objective(learner: str, objective: Any, allowed: tuple[str, ...]) -> N
             f"{learner} cannot use the objective {objective!r} for this task. "
             f"Choose from: {', '.join(allowed)}."
         )
+
+
+def refuse_files(learner: str, params: dict[str, Any]) -> None:
+    """`--like` passes a model's parameters on, and a stranger's must not reach beyond its data."""
+    for name in filter(_NAMES_A_PLACE.search, params):
+        raise InputError(f"The {learner} parameter {name!r} names files or machines. Leave it out.")
 
 
 def tree_matrix(rows: Dataset, code_columns: tuple[int, ...]) -> np.ndarray:

@@ -119,6 +119,7 @@ class CatBoost:
             "allow_writing_files": False,
             "logging_level": "Silent",
         } | {_MAIN_NAMES.get(name, name): value for name, value in self._setup.params.items()}
+        boosting.refuse_files("catboost", self._setup.params)
         boosting.check_objective("catboost", params["objective"], objectives)
         if params["objective"] == "Logloss" and np.unique(targets_of(train)).tolist() != [0, 1]:
             params["objective"] = "CrossEntropy"  # the same loss, for fractions or a single class

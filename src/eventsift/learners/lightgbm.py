@@ -168,6 +168,7 @@ class LightGBM:
             "num_threads": openmp_threads(self._setup) if train.numbers.size > 2e6 else 1,
             "verbosity": -1,
         } | self._choices()
+        boosting.refuse_files("lightgbm", self._choices())
         allowed = _POINTWISE if train.groups is None else _RANKERS + _POINTWISE
         boosting.check_objective("lightgbm", params["objective"], allowed)
         if params["objective"] in _RANKERS:
