@@ -2,7 +2,7 @@ import pytest
 
 from eventsift.featurize.specs import make
 from eventsift.insight.phrases import Phrase
-from eventsift.tables import TIME, Clock, Layout
+from eventsift.tables import TIME, Clock, Column, Layout
 
 MINUTE = 60 * 10**9
 OWN = {"by": ("bidder",), "whole": True}
@@ -75,3 +75,14 @@ def test_a_clock_without_a_unit_is_not_read_as_seconds():
     counter = Layout({}, {}, {}, rows_time="t", clock=Clock(tick=1000, known=False, dated=False))
     phrase = Phrase.of(make("count", by=("card",), over=500_000), counter)
     assert phrase.words == "events for this card in the last 500 ticks"
+
+
+@pytest.mark.parametrize(
+    ("node", "said"),
+    [("joined", "1970-01-02 00:00"), (make("most", "joined", **OWN), "1970-01-02 00:00"),
+     (TIME, "86,400"), (make("most", TIME, **OWN), "86,400")],
+)  # fmt: skip
+def test_each_time_is_worded_by_its_own_clock(node, said):
+    columns = {"joined": Column("joined", "time", clock=Clock())}
+    layout = Layout(columns, {}, {}, clock=Clock(dated=False))
+    assert Phrase.of(node, layout).value(86_400.0) == said

@@ -44,6 +44,14 @@ def moment(seconds: float, clock: Clock | None, pattern: str = "%Y-%m-%d %H:%M")
     return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)).strftime(pattern)
 
 
+def clock_of(node: Node, layout: Layout) -> Clock | None:
+    """A column of dates keeps its own clock, even where --time is a plain counter."""
+    while isinstance(node, Spec) and node.of:
+        node = node.of[0]
+    column = isinstance(node, str) and (layout.rows.get(node) or layout.events.get(node))
+    return column.clock if column else layout.clock
+
+
 def voice_of(layout: Layout) -> Voice:
     about_entities = layout.entity and layout.events_entity and not layout.group
     return Voice(
@@ -129,7 +137,7 @@ class Phrase:
             case "seconds":
                 return voice.duration(value * 1e9)
             case "moment":
-                return moment(value, self.layout.clock)
+                return moment(value, clock_of(self.node, self.layout))
             case "rate":
                 return figure(value * (voice.tick / 1e9 if voice.tick else 3600))
             case "times":

@@ -11,6 +11,7 @@ from eventsift.featurize.specs import formula
 from eventsift.insight.phrases import Phrase
 from eventsift.insight.readings import shown_values, typical_values
 from eventsift.learners import Dataset
+from eventsift.learners.targets import log_odds
 from eventsift.pipeline.batches import Batch
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.results import scores_table
@@ -121,8 +122,7 @@ class Explainer:
             scores = self.ensemble.scores(rows)
             if self.ensemble.recipe.calibration is None:
                 return scores
-            chances = np.clip(scores, 1e-12, 1 - 1e-12)
-            return np.log(chances / (1 - chances))
+            return log_odds(np.clip(scores, 1e-12, 1 - 1e-12))
 
         own, features = margins(rows), rows.numbers.shape[1]
         effects = np.zeros((len(rows), len(self.phrases)))

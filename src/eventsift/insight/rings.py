@@ -1,56 +1,16 @@
 """`rings`: groups of entities that share rare values or act in step, the riskiest first."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 
 from eventsift.errors import InputError
-from eventsift.featurize.engine.frames import HELD
 from eventsift.insight.grouping import find_rings
+from eventsift.insight.held import batch_of, rows_about, with_events
 from eventsift.insight.links import Links, Log, known_labels
-from eventsift.pipeline.batches import Batch
-from eventsift.pipeline.history import History, identify_events, identify_rows
 from eventsift.pipeline.model import Model
-from eventsift.pipeline.options import thread_count
-from eventsift.pipeline.preparing import describes_entities
-from eventsift.tables import TIME, Source
+from eventsift.tables import Source
 
 _SHOWN_VALUES = 6
-
-
-def with_events(model: Model, events: Source | None) -> History:
-    if model.state.outside:
-        raise InputError(
-            "Links come from the history, and this model's was too large for its folder. Fit a "
-            "model on a part of the log without --spark."
-        )
-    if events is None:
-        return model.state.history
-    log = identify_events(model.layout, model.layout.read_events(events, model.sides))
-    return model.state.history.plus([], log)
-
-
-def batch_of(model: Model, history: History, rows: pl.DataFrame, threads: int | None) -> Batch:
-    """Rows that are already typed, to be scored against this history."""
-    own = history is model.state.history
-    engine = model.engine if own else model.engine_over(history, model.sets)
-    keys = pl.DataFrame([rows[key] for key in model.layout.keys])
-    width = len(model.ensemble.recipe.inputs.nodes)
-    return Batch(replace(engine, threads=thread_count(threads)), rows, keys, width)
-
-
-def rows_about(model: Model, history: History, entity: str, ids: pl.Series) -> pl.DataFrame:
-    """The rows that the model holds of these entities, and bare ones for those only in the log."""
-    layout, rows = model.layout, history.rows
-    if entity not in rows.columns:
-        raise InputError(f"--entity {entity}: the model scores rows, and they lack that column.")
-    rows = rows.filter(rows[entity].is_in(ids.implode()))
-    strangers = ids.filter(~ids.is_in(rows[entity].implode()))
-    if not (describes_entities(layout) and entity == layout.entity and len(strangers)):
-        return rows
-    bare = identify_rows(layout, layout.entity_rows(strangers, model.sides))
-    return pl.concat([rows, bare.with_columns(pl.lit(False).alias(HELD)).select(rows.columns)])
 
 
 def rings_table(
@@ -106,7 +66,7 @@ def _in_words(shared: pl.DataFrame, links: Links, log: Log) -> pl.DataFrame:
         text = f"{name} " + log.table[name].gather(own["event"]) + " ("
         text = text + own["members"].cast(pl.String) + ")"
         parts.append(own.select("ring", pl.col("members").cast(pl.Int64), t=text))
-    if TIME in log.table.columns:
+    if log.timed:
         met = shared.filter(pl.col("column") < 0).group_by("ring").len()
         often = pl.format("in step at {} moments", "len")
         parts.append(met.select("ring", members=pl.lit(2**31, pl.Int64), t=often))

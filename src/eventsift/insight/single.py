@@ -7,7 +7,7 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import UNIT
-from eventsift.insight.rings import batch_of, rows_about, with_events
+from eventsift.insight.held import batch_of, rows_about, with_events
 from eventsift.pipeline.batches import Batch, prepare
 from eventsift.pipeline.history import History
 from eventsift.pipeline.model import Model

@@ -7,7 +7,7 @@ import polars as pl
 
 from eventsift.insight.links import Log
 from eventsift.insight.neighbours import bad_neighbours
-from eventsift.insight.phrases import moment
+from eventsift.insight.phrases import clock_of, moment
 from eventsift.pipeline.history import History
 from eventsift.pipeline.model import Model
 from eventsift.report.charts import Axis, Chart, Line
@@ -17,6 +17,7 @@ from eventsift.tables import TIME
 
 _PERIODS = 120
 _LISTED = 50
+_SECOND = "%Y-%m-%d %H:%M:%S"
 
 
 def entity_page(
@@ -70,7 +71,8 @@ def _latest(model: Model, events: pl.DataFrame) -> dict[str, Any]:
     def cells(name: str) -> list[Any]:
         if shown[name].dtype != pl.Int64:
             return shown[name].to_list()
-        return [t and moment(t / 1e9, layout.clock, "%Y-%m-%d %H:%M:%S") for t in shown[name]]
+        clock = clock_of(name, layout)
+        return [None if t is None else moment(t / 1e9, clock, _SECOND) for t in shown[name]]
 
     return {
         "count": events.height,

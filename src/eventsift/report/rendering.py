@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import os
-import tempfile
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -13,6 +12,7 @@ from markupsafe import Markup
 
 from eventsift.errors import InputError
 from eventsift.insight.phrases import figure, percent
+from eventsift.tables.writing import check_folder_of, draft_of
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -66,19 +66,11 @@ def is_page(path: str | os.PathLike[str]) -> bool:
 
 def check_page(path: str | os.PathLike[str]) -> None:
     """Refuse a path that `write_page` could not write, before the work that fills it."""
-    target = Path(path).expanduser()
-    if not is_page(path) or target.is_dir():
+    if not is_page(path) or Path(path).expanduser().is_dir():
         raise InputError(f"--out {path}: this writes a web page. Name a file that ends in .html.")
-    if not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
-        raise InputError(f"Cannot write {path}: {target.parent} is not a writable folder.")
+    check_folder_of(path)
 
 
 def write_page(page: str, path: str | os.PathLike[str]) -> None:
-    target = Path(path).expanduser().resolve()
-    try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".writing-") as folder:
-            draft = Path(folder, target.name)
-            draft.write_text(page, encoding="utf-8")
-            draft.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error}. Choose another place.") from error
+    with draft_of(path) as draft:
+        draft.write_text(page, encoding="utf-8")
