@@ -15,7 +15,7 @@ from serve.traffic import SECOND, model_of, one_by_one, scores, table, traffic
 
 from eventsift import InputError
 from eventsift.featurize.specs import make
-from eventsift.serve import Scorer, StoreError, export, snapshots
+from eventsift.serve import Scorer, StoreError, export, exporting, snapshots
 
 BY = {"by": ("k",)}
 SPECS = [make("count", **BY), make("mean", make("gap", **BY), **BY), make("label_rate", **BY)]
@@ -194,3 +194,24 @@ def test_a_model_fitted_on_the_export_takes_over(model, tmp_path):
     with Scorer(newer, state) as scorer:
         assert scorer.replayed == 0
         assert scores(found + scorer.score(TEST[70:])) == expected
+
+
+def shouting(rows):
+    return [{name.upper(): value for name, value in row.items()} for row in rows]
+
+
+@pytest.mark.parametrize("at_once", [2, 2000])
+def test_fields_may_be_spelled_otherwise_in_each_request(model, tmp_path, monkeypatch, at_once):
+    monkeypatch.setattr(exporting, "_AT_ONCE", at_once)
+    state, respelled = tmp_path / "state", TEST[:5] + shouting(TEST[5:30]) + TEST[30:40]
+    with Scorer(model, state) as scorer:
+        one_by_one(scorer, respelled)
+        for row in respelled[:20]:
+            scorer.add_labels([row])
+    recorded = pl.read_csv(export(model, state, tmp_path / "out")["rows"])
+    assert recorded.to_dicts() == TEST[:20] + [row | {"y": None} for row in TEST[20:40]]
+
+    newer = model_of(table(TRAIN), [make("spread", "x", by=("v",)), *SPECS], **TIMED)
+    with Scorer(newer, state) as scorer:
+        expected = newer.predict(table(TEST[40:]), history=recorded)
+        assert scores(scorer.score(TEST[40:])) == scores(expected)

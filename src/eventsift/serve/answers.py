@@ -15,7 +15,7 @@ from eventsift.serve.cells import Cells
 from eventsift.serve.frames import Asked
 from eventsift.serve.live import Live
 from eventsift.tables import LABEL
-from eventsift.validation.metrics import rank_in_groups
+from eventsift.validation.ranking import rank_in_groups
 
 _LARGEST = np.finfo(np.float32).max
 

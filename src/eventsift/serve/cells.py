@@ -49,12 +49,21 @@ class Cells:
 
     @classmethod
     def stacked(cls, parts: list["Cells"]) -> "Cells":
-        names = dict.fromkeys(name for part in parts for name in part.columns)
-        columns = {
-            name: [text for part in parts for text in part.columns.get(name, [None] * part.size)]
-            for name in names
-        }
-        return cls(sum(part.size for part in parts), columns)
+        """One under another. A field keeps its first spelling, as in a folder of files."""
+        columns: dict[str, Texts] = {}
+        size = 0
+        for part in parts:
+            unfilled = [name for name in columns if name not in part.columns]
+            for name, texts in part.columns.items():
+                if name not in columns and (earlier := match_column(name, unfilled)):
+                    unfilled.remove(name := earlier)
+                elif name not in columns:
+                    columns[name] = [None] * size
+                columns[name] += texts
+            for name in unfilled:
+                columns[name] += [None] * part.size
+            size += part.size
+        return cls(size, columns)
 
     def find(self, name: str) -> str:
         """The request's own spelling of a field that every row must have."""

@@ -10,9 +10,10 @@ from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.engine.scopes import Scope
 from eventsift.featurize.engine.tracks import Tracks
 from eventsift.featurize.specs import Node, Spec
-from eventsift.serve.catalogue import Catalogue, covers, firsts, indexed, is_aggregate
+from eventsift.serve.catalogue import Catalogue
 from eventsift.serve.frames import Asked, Gathered
 from eventsift.serve.log import Log
+from eventsift.serve.nodes import covers, firsts, indexed, is_aggregate
 from eventsift.serve.scopes import Counted, Tracked, job_of
 from eventsift.tables import TIME
 

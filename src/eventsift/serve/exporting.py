@@ -10,9 +10,8 @@ from eventsift.errors import InputError
 from eventsift.pipeline.folder import load_model
 from eventsift.pipeline.model import Model
 from eventsift.serve.cells import Cells
-from eventsift.serve.identity import rows_have_keys
-from eventsift.serve.journal import read_journal
-from eventsift.serve.scorer import Folder
+from eventsift.serve.identity import labels_have_keys, rows_have_keys
+from eventsift.serve.journal import Folder, read_journal
 from eventsift.tables import Layout, as_text, write_table
 from eventsift.tables.raw import match_column
 
@@ -56,7 +55,9 @@ def _recorded(state: Path) -> dict[str, pl.DataFrame]:
     parts: dict[str, list[pl.DataFrame]] = defaultdict(list)
 
     def gather(kind: str) -> None:
-        cells = Cells.stacked(waiting.pop(kind))
+        # An empty part in front passes on the spellings of the earlier requests.
+        names = parts[kind][-1].columns if parts[kind] else []
+        cells = Cells.stacked([Cells(0, {name: [] for name in names}), *waiting.pop(kind)])
         cells.columns.pop("", None)  # The row numbers of a saved table.
         parts[kind].append(cells.raw(*cells.columns).frame)
 
@@ -81,8 +82,7 @@ def _labelled(layout: Layout, rows: pl.DataFrame, labels: pl.DataFrame | None) -
     rows = rows.drop(layout.label, strict=False)
     if labels is None:
         return rows.with_columns(pl.lit(None, pl.String).alias(layout.label))
-    keyed = rows_have_keys(layout) and layout.inputs["rows"].keys() >= set(layout.keys)
-    names = layout.keys if keyed else [column.name for column in layout._own("rows")]
+    names = layout.keys if labels_have_keys(layout) else [c.name for c in layout._own("rows")]
     shared = [n for n in names if _spelled([n], rows) and _spelled([n], labels)]
 
     def keys(table: pl.DataFrame) -> pl.DataFrame:

@@ -13,7 +13,7 @@ from eventsift.featurize.engine.frames import HELD, UNIT, Frame
 from eventsift.featurize.specs import KINDS, Spec
 
 
-class Answers(NamedTuple):
+class Table(NamedTuple):
     keys: np.ndarray  # Sorted.
     values: np.ndarray
     if_unseen: float
@@ -21,7 +21,7 @@ class Answers(NamedTuple):
 
 
 class Lookups:
-    def __init__(self, tables: list[Answers], outs: list[int], keys: list[int]) -> None:
+    def __init__(self, tables: list[Table], outs: list[int], keys: list[int]) -> None:
         lead = np.array([EMPTY, EMPTY])
         self._keys = np.concatenate([part for t in tables for part in (lead, t.keys)])
         values = [part for t in tables for part in ((t.if_unseen, t.if_empty), t.values)]
@@ -33,17 +33,17 @@ class Lookups:
         loops.look_up(self._keys, self._values, self._jobs, cells)
 
 
-def code_answers(engine: Engine, spec: Spec) -> Answers:
+def code_table(engine: Engine, spec: Spec) -> Table:
     keys = engine.table(spec)["keys"]
-    return Answers(keys, np.arange(1, len(keys) + 1), 0, 0)
+    return Table(keys, np.arange(1, len(keys) + 1), 0, 0)
 
 
-def unseen_answers(digests: np.ndarray) -> Answers:
+def unseen_table(digests: np.ndarray) -> Table:
     keys = np.sort(encode(digests).keys)
-    return Answers(keys, np.zeros(len(keys)), 1, 0)
+    return Table(keys, np.zeros(len(keys)), 1, 0)
 
 
-def frozen_answers(engine: Engine, spec: Spec, *, held: bool) -> Answers:
+def frozen_table(engine: Engine, spec: Spec, *, held: bool) -> Table:
     """An aggregate over rows without a time, as the engine gives it to a row with no fold."""
     codes = engine.codes(spec.by, engine.rows)
     order = np.argsort(codes.keys)
@@ -52,4 +52,4 @@ def frozen_answers(engine: Engine, spec: Spec, *, held: bool) -> Answers:
     )
     values = engine.numbers(replace(spec, title=None), Frame(strangers))
     adds_up = spec.kind == "sum" or KINDS[spec.kind].gives == "count"
-    return Answers(codes.keys[order], values, 0 if adds_up else np.nan, np.nan)
+    return Table(codes.keys[order], values, 0 if adds_up else np.nan, np.nan)

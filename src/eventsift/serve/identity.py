@@ -21,6 +21,11 @@ def rows_have_keys(layout: Layout) -> bool:
     return bool(layout.id or layout.group or (layout.entity and not layout.rows_time))
 
 
+def labels_have_keys(layout: Layout) -> bool:
+    """Whether a label can name its row by the keys alone, with nothing joined."""
+    return rows_have_keys(layout) and layout.inputs["rows"].keys() >= set(layout.keys)
+
+
 def identify_rows(layout: Layout, rows: Typed) -> None:
     """As `history.identify_rows`."""
     columns = rows.columns

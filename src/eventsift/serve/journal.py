@@ -6,10 +6,12 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from eventsift.errors import InputError
 from eventsift.serve.cells import Cells
+
+Folder: TypeAlias = str | os.PathLike[str]
 
 FORMAT = 1
 FILE = "journal.sqlite"
@@ -88,9 +90,8 @@ class Journal:
 
     def _open(self, folder: Path) -> None:
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        if not {FILE, _LOCK} & set(names := [path.name for path in folder.iterdir()]) and (
-            set(names) - {"lost+found"}
-        ):
+        names = {path.name for path in folder.iterdir()} - {"lost+found"}
+        if names and not names & {FILE, _LOCK}:
             raise InputError(f"--state {folder} holds other files. Name a new or empty folder.")
         try:  # The system drops this lock with the process, however that ends.
             lock = self._connect(folder / _LOCK, 0.2)

@@ -6,15 +6,13 @@ import numpy as np
 
 from eventsift.featurize.engine.evaluator import Engine
 from eventsift.featurize.specs import Node, reads_labels
-from eventsift.serve.catalogue import plainly
 from eventsift.serve.engine import LiveEngine
 from eventsift.serve.frames import Asked
-from eventsift.serve.lines import Lines
+from eventsift.serve.lines import UNKNOWN, Lines
+from eventsift.serve.nodes import plainly
 from eventsift.serve.plan import Plan
 from eventsift.serve.reading import Typed
 from eventsift.tables import LABEL, TIME
-
-_UNKNOWN = np.array(np.nan).view(np.uint64)
 
 
 def _label_free(node: Node) -> Iterator[Node]:
@@ -56,7 +54,7 @@ class Ledger:
 
     def add(self, frame: Asked, slots: list[int]) -> None:
         columns = (
-            np.full(len(frame), _UNKNOWN),
+            np.full(len(frame), UNKNOWN),
             frame.bits[slots],
             frame.array(TIME).view(np.uint64),
         )

@@ -4,6 +4,8 @@ import numpy as np
 
 from eventsift.featurize.engine.tracks import Tracks
 
+UNKNOWN = np.array(np.nan).view(np.uint64)
+
 
 class Lines:
     def __init__(self, tracks: Tracks, width: int) -> None:

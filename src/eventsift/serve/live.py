@@ -126,7 +126,7 @@ class Live:
         return self._route("rows", scoring=False)
 
     @cached_property
-    def logging(self) -> Route:
+    def _logging(self) -> Route:
         return self._route("log", scoring=False)
 
     def _read(self, where: str, cells: Cells, guarded: bool) -> Asked:
@@ -161,6 +161,23 @@ class Live:
             change.pending.append(lambda: self.watch.saw(frame.where, int(times[-1])))
         return change
 
+    def take(self, kind: str, cells: Cells, *, live: bool) -> Change:
+        """Take a request of any kind in the journal: rows, events, labels or tables/NAME."""
+        match kind:
+            case "rows":
+                return self.take_rows(cells, live=live)[1]
+            case "events":
+                return self.take_events(cells, live=live)
+            case "labels":
+                return self.take_labels(cells, live=live)
+        return self.take_table(kind.removeprefix("tables/"), cells)
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kinds of request that the model has a use for."""
+        events = ["events"] if "log" in self.readers else []
+        return ["rows", *events, "labels", *(f"tables/{name}" for name in self.sides.tables)]
+
     def take_rows(self, cells: Cells, *, live: bool) -> tuple[Asked, Change]:
         """Rows that are not `live` come from the journal: they were checked, and need no score."""
         frame, layout = self._read("rows", cells, live), self.layout
@@ -183,7 +200,7 @@ class Live:
         frame, log = self._read("log", cells, live), self.log
         keyed = identity.identify_events(self.layout, frame.typed)
         fresh = identity.admit(self.tracks, HELD_EVENTS, frame.array(ROW), keyed)
-        change = self._run(self.logging, frame, fresh)
+        change = self._run(self._logging, frame, fresh)
         if log is not None and len(frame.fresh):
             events = pl.DataFrame([frame.typed.series(name) for name in log.columns])
             events = events[frame.fresh] if len(frame) > 1 else events
@@ -216,7 +233,7 @@ class Live:
 
     def _label_ids(self, cells: Cells) -> np.ndarray:
         layout, own = self.layout, self.layout.inputs["rows"]
-        if identity.rows_have_keys(layout) and own.keys() >= set(layout.keys):
+        if identity.labels_have_keys(layout):
             typed = Typed(cells.size, {key: read_column(own[key], cells) for key in layout.keys})
         else:
             typed = self.readers["rows"].read(cells)

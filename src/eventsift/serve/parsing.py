@@ -7,9 +7,9 @@ import polars as pl
 
 from eventsift.featurize.kinds.text import EXPRESSIONS, read_together
 from eventsift.featurize.specs import KINDS
-from eventsift.serve.catalogue import plainly
 from eventsift.serve.engine import LiveEngine
 from eventsift.serve.frames import Asked
+from eventsift.serve.nodes import plainly
 from eventsift.serve.steps import Item, Step
 
 _MOST_TEXTS, _MOST_CHARACTERS = 20_000, 4_000_000  # Remembered for each kind.

@@ -14,17 +14,10 @@ import numpy as np
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.specs import KINDS, Node, Spec, make
 from eventsift.serve import parsing, steps
-from eventsift.serve.catalogue import (
-    Catalogue,
-    Key,
-    Track,
-    is_aggregate,
-    is_arithmetic,
-    live_inputs,
-    plainly,
-)
+from eventsift.serve.catalogue import Catalogue, Track
 from eventsift.serve.engine import LiveEngine
 from eventsift.serve.frames import Asked
+from eventsift.serve.nodes import Key, is_aggregate, is_arithmetic, live_inputs, plainly
 from eventsift.serve.steps import Item, Step
 
 _IN_GROUPS = ("count", "sum", "mean", "spread", "least", "most")
@@ -98,6 +91,14 @@ class Plan:
             return self._add(name, steps.digest_of_column, None, node, [], after=-1)
         return self._add(name, steps.digest_of_text, None, node, [self._text(node)])
 
+    def value(self, node: Node, keyed: bool) -> Slot:
+        return self.digest(node) if keyed else self.number(node)
+
+    def stored(self, track: Track) -> list[Slot]:
+        """What an event writes to a track: its key, then its values."""
+        values = [self.value(*value) for value in track.values]
+        return [self.key(track.key), *values]
+
     def key(self, nodes: Key) -> Slot:
         if len(nodes) == 1:
             return self.digest(nodes[0])
@@ -115,8 +116,7 @@ class Plan:
     def write(self, track: Track) -> Slot:
         """The slot takes each event's ordinal."""
         if track not in self._slots:
-            values = [(self.digest if keyed else self.number)(n) for n, keyed in track.values]
-            self._add(track, steps.write, track.feed, track, [self.key(track.key), *values])
+            self._add(track, steps.write, track.feed, track, self.stored(track))
         return self._slots[track]
 
     def write_all(self) -> None:
@@ -142,9 +142,7 @@ class Plan:
             inputs = list(map(self._text, node.of))
             return self._add(name, parsing.parse, None, node, inputs, after=-1)
         if is_arithmetic(node):
-            inputs = [
-                (self.digest if taken == "key" else self.number)(n) for n, taken in node.taken
-            ]
+            inputs = [self.value(one, taken == "key") for one, taken in node.taken]
             return self._add(name, steps.derive, alike, node, inputs)
         if node.kind == "code":
             return self._add(name, steps.code, None, node, [self.digest(node.of[0])])

@@ -15,12 +15,12 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import combine, digest_numbers, digest_strings
+from eventsift.featurize.engine.sweep import NEVER
 from eventsift.serve.cells import Cells, Texts
 from eventsift.serve.sides import LiveSides
 from eventsift.tables import TIME, Clock, Column, Layout
 from eventsift.tables.joins import Target
 
-NO_TIME = np.iinfo(np.int64).min
 _EPOCHS = range(631_152_000 * 10**9, 4_102_444_800 * 10**9)  # 1990 to 2100.
 _LATEST = 2**62
 
@@ -38,7 +38,7 @@ _ISO = re.compile(r"(?:\0(?:19|20)\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?
 
 
 class Typed:
-    """Columns by name: lists of text, floats (NaN is empty), or times (NO_TIME is empty)."""
+    """Columns by name: lists of text, floats (NaN is empty), or times (NEVER is empty)."""
 
     def __init__(self, size: int, columns: dict[str, Any]) -> None:
         self.size, self.columns = size, columns
@@ -62,8 +62,8 @@ class Typed:
         if type(held) is list:
             return pl.Series(name, held, pl.String)
         series = pl.Series(name, held, nan_to_null=True)
-        blank = held.dtype == np.int64 and (held == NO_TIME).any()
-        return series.replace(NO_TIME, None) if blank else series
+        blank = held.dtype == np.int64 and (held == NEVER).any()
+        return series.replace(NEVER, None) if blank else series
 
 
 class Reader:
@@ -115,7 +115,7 @@ def _first_blank(columns: dict[str, Any], names: list[str]) -> tuple[str, int] |
         if type(held) is list:
             if None in held:
                 return name, held.index(None)
-        elif held is not None and held.min() == NO_TIME:
+        elif held is not None and held.min() == NEVER:
             return name, int(held.argmin())
     return None
 
@@ -130,7 +130,7 @@ def read_column(column: Column, cells: Cells) -> Any:
         raise InputError(f"The field {source!r} cannot be read as a {column.role}.") from None
     if series.dtype == pl.String:
         return series.to_list()
-    return (series.fill_null(NO_TIME) if column.role == "time" else series).to_numpy(writable=True)
+    return (series.fill_null(NEVER) if column.role == "time" else series).to_numpy(writable=True)
 
 
 def _plain(column: Column, texts: Texts) -> Any:

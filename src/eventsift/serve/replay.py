@@ -60,20 +60,12 @@ class Replay:
             ) from error
 
     def _take(self, kind: str, cells: Cells) -> None:
-        live, table = self._live, kind.removeprefix("tables/")
-        cells.absent = self._absent
         if not cells.size:
             return
-        with live.tracks.tentatively():
-            if kind == "rows":
-                change = live.take_rows(cells, live=False)[1]
-            elif kind == "labels":
-                change = live.take_labels(cells, live=False)
-            elif kind == "events" and "log" in live.readers:
-                change = live.take_events(cells, live=False)
-            elif kind != table and table in live.sides.tables:
-                change = live.take_table(table, cells)
-            else:
-                self._skipped.add(kind)
-                return
+        if kind not in self._live.kinds:
+            self._skipped.add(kind)
+            return
+        cells.absent = self._absent
+        with self._live.tracks.tentatively():
+            change = self._live.take(kind, cells, live=False)
         change.settle()

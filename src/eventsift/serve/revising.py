@@ -12,16 +12,16 @@ import numpy as np
 
 from eventsift.featurize.engine.evaluator import Engine
 from eventsift.featurize.specs import Node, Spec
-from eventsift.serve.catalogue import Measure, Track, column_of, plainly
+from eventsift.serve.catalogue import Measure, Track, column_of
 from eventsift.serve.engine import LiveEngine
 from eventsift.serve.frames import Asked
-from eventsift.serve.lines import Lines
+from eventsift.serve.lines import UNKNOWN, Lines
+from eventsift.serve.nodes import plainly
 from eventsift.serve.plan import Plan, Slot
 from eventsift.serve.reading import Typed
 from eventsift.tables import TIME
 
 MOST_REVISED = 256  # Events per late event and key, so that its cost has a bound.
-_UNKNOWN = np.array(np.nan).view(np.uint64)
 
 
 class Slots(NamedTuple):
@@ -63,11 +63,6 @@ def _is_ordinal(node: Node) -> bool:
     return isinstance(node, Spec) and node.kind == "ordinal"
 
 
-def _written(plan: Plan, track: Track) -> list[int]:
-    values = [(plan.digest if keyed else plan.number)(node) for node, keyed in track.values]
-    return [slot.index for slot in (plan.key(track.key), *values)]
-
-
 class _Book:
     """The lines of one feed: an event's inputs, what it wrote to each track, then its time."""
 
@@ -76,7 +71,7 @@ class _Book:
         own = (track for track in catalogue.tracks.values() if track.feed == feed)
         self._tracks = [t for t in own if any(catalogue.moves(node, feed) for node in t.nodes)]
         self._plan = _Again(engine, feed)
-        self._outputs = [slot for track in self._tracks for slot in _written(self._plan, track)]
+        self._outputs = self._written(self._plan)
         self._inputs = self._plan.inputs
         self._plan.finish()
         self.lines = Lines(engine.tracks, len(self._inputs) + len(self._outputs) + 1)
@@ -87,8 +82,10 @@ class _Book:
         self._again: list[np.ndarray] = []
 
     def slots(self, plan: Plan) -> list[int]:
-        inputs = [(plan.digest if keyed else plan.number)(n).index for n, keyed in self._inputs]
-        return inputs + [slot for track in self._tracks for slot in _written(plan, track)]
+        return [plan.value(*one).index for one in self._inputs] + self._written(plan)
+
+    def _written(self, plan: Plan) -> list[int]:
+        return [slot.index for track in self._tracks for slot in plan.stored(track)]
 
     def fill(self, engine: Engine) -> None:
         source = engine.rows if self.feed == "rows" else engine.events
@@ -144,7 +141,7 @@ class _Book:
                 caused.append(_Disturbance(track, lines[changed, own.start], times[changed]))
             for spec, _ in self._readers.get(track, ()):
                 if _is_ordinal(spec):  # An event whose key is now empty will get no other.
-                    self._number(spec, places[changed], _UNKNOWN)
+                    self._number(spec, places[changed], UNKNOWN)
                     self._again.append(places[changed])
         return caused
 

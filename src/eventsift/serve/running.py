@@ -8,8 +8,9 @@ from typing import Any
 from eventsift.errors import InputError
 from eventsift.pipeline.model import Model
 from eventsift.progress import say
+from eventsift.serve.journal import Folder
 from eventsift.serve.limits import TOKEN_VARIABLE, Limits
-from eventsift.serve.scorer import Folder, Scorer
+from eventsift.serve.scorer import Scorer
 
 
 def serve(

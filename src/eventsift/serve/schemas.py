@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from eventsift.serve.identity import rows_have_keys
+from eventsift.serve.identity import labels_have_keys
 from eventsift.serve.limits import Limits
 from eventsift.serve.scorer import LONGEST_KEY, MOST_REASONS, Scorer
 
@@ -68,7 +68,7 @@ def operations(scorer: Scorer, limits: Limits) -> dict[str, Schema]:
     layout, live = scorer.model.layout, scorer.live
     roles = {where: {c.name: c.role for c in r.own} for where, r in live.readers.items()}
     named_by: dict[str, Any] = roles["rows"]
-    if rows_have_keys(layout) and named_by.keys() >= set(layout.keys):
+    if labels_have_keys(layout):
         named_by = {key: named_by[key] for key in layout.keys}
     scored: Schema = {name: {} for name in scorer.answers.keys.values()} | {
         "score": {"type": "number"},

@@ -1,14 +1,13 @@
 """The scorer: what the service does, for use inside a Python process."""
 
 import json
-import os
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 from eventsift.errors import InputError
 from eventsift.pipeline.folder import load_model
@@ -16,14 +15,14 @@ from eventsift.pipeline.model import Model
 from eventsift.progress import say
 from eventsift.serve.answers import Answers
 from eventsift.serve.cells import Cells, Rows
-from eventsift.serve.journal import Journal
+from eventsift.serve.journal import Folder, Journal
 from eventsift.serve.live import Change, Live
 from eventsift.serve.replay import Replay
 from eventsift.serve.snapshots import Snapshots, fingerprint
 from eventsift.serve.warming import warm_up
 from eventsift.tables import Source
+from eventsift.tables.raw import match_column
 
-Folder: TypeAlias = str | os.PathLike[str]
 MOST_REASONS = 20
 LONGEST_KEY = 255
 
@@ -113,7 +112,9 @@ class Scorer:
         if not (isinstance(count, int) and 0 <= count <= MOST_REASONS):
             raise InputError(f"'reasons' must be true, false or a number up to {MOST_REASONS}.")
         cells, layout = Cells.of(rows), self.model.layout
-        cells.columns.pop(layout.label or "", None)  # The label of a scored row is never read.
+        others = [name for name in cells.columns if name not in layout.inputs["rows"]]
+        if label := others and match_column(layout.label or "", others):
+            del cells.columns[label]  # The label of a scored row is never read.
 
         def work() -> tuple[Change, Any]:
             frame, change = self.live.take_rows(cells, live=True)
@@ -140,15 +141,10 @@ class Scorer:
         return self._report(f"tables/{table}", rows, idempotency_key, ("updated",))
 
     def _report(self, kind: str, rows: Rows, key: str | None, names: tuple[str, ...]) -> Any:
-        cells, live = Cells.of(rows), self.live
+        cells = Cells.of(rows)
 
         def work() -> tuple[Change, Any]:
-            if kind in ("events", "labels"):
-                change = (live.take_events if kind == "events" else live.take_labels)(
-                    cells, live=True
-                )
-            else:
-                change = live.take_table(kind.removeprefix("tables/"), cells)
+            change = self.live.take(kind, cells, live=True)
             return change, {name: change.counts[name] for name in names}
 
         return self._take(kind, cells, work, key, True) if cells.size else dict.fromkeys(names, 0)

@@ -10,11 +10,11 @@ from eventsift.featurize.engine.digests import combine, digest_numbers, digest_s
 from eventsift.featurize.engine.evaluator import in_seconds
 from eventsift.featurize.engine.frames import HELD
 from eventsift.featurize.engine.labels import FOLDS
+from eventsift.featurize.engine.sweep import NEVER
 from eventsift.featurize.specs import KINDS
 from eventsift.serve.engine import LiveEngine
 from eventsift.serve.frames import Asked
-from eventsift.serve.frozen import Answers, Lookups, code_answers, frozen_answers, unseen_answers
-from eventsift.serve.reading import NO_TIME
+from eventsift.serve.frozen import Lookups, Table, code_table, frozen_table, unseen_table
 from eventsift.serve.scopes import Grouped, Tracked, job_of
 from eventsift.tables import TIME
 
@@ -51,7 +51,7 @@ def column(engine: LiveEngine, items: list[Item]) -> Step:
         for name, out, _ in items:
             held = frame.array(name)
             if held.dtype == np.int64:
-                held = np.where(held == NO_TIME, np.nan, in_seconds(held))
+                held = np.where(held == NEVER, np.nan, in_seconds(held))
             frame.cells[out] = held
 
     return run
@@ -107,17 +107,17 @@ def derive(engine: LiveEngine, items: list[Item]) -> Step:
     return run
 
 
-def _lookups(tables: list[Answers], items: list[Item]) -> Lookups:
+def _lookups(tables: list[Table], items: list[Item]) -> Lookups:
     return Lookups(tables, [item.out for item in items], [item.inputs[0] for item in items])
 
 
 def code(engine: LiveEngine, items: list[Item]) -> Step:
-    lookups = _lookups([code_answers(engine, item.subject) for item in items], items)
+    lookups = _lookups([code_table(engine, item.subject) for item in items], items)
     return lambda _, frame: lookups.fill(frame.cells)
 
 
 def unseen(engine: LiveEngine, items: list[Item]) -> Step:
-    lookups = _lookups([unseen_answers(item.subject) for item in items], items)
+    lookups = _lookups([unseen_table(item.subject) for item in items], items)
     return lambda _, frame: lookups.fill(frame.cells)
 
 
@@ -125,7 +125,7 @@ def frozen(engine: LiveEngine, items: list[Item]) -> Step:
     """Aggregates over rows without a time. A row of the fit leaves out itself, or its fold."""
     outs, of_labels = _outs(items), items[0].subject.source == "labels"
     tables = [
-        _lookups([frozen_answers(engine, item.subject, held=held) for item in items], items)
+        _lookups([frozen_table(engine, item.subject, held=held) for item in items], items)
         for held in ((False,) if of_labels else (False, True))
     ]
     exactly = by_engine(engine, items)
