@@ -1,6 +1,7 @@
 """The verbs. The commands take the same options, with dashes for underscores."""
 
 import os
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import polars as pl
@@ -57,8 +58,22 @@ def load(folder: Path, *, threads: int | None = None) -> Model:
     return load_model(folder, threads)
 
 
-def _opened(model: Model | Path, threads: int | None) -> Model:
-    return model if isinstance(model, Model) else load(model, threads=threads)
+def _opened(
+    model: Model | Path,
+    threads: int | None,
+    encoding: str | None = None,
+    time_format: str | None = None,
+) -> Model:
+    opened = model if isinstance(model, Model) else load(model, threads=threads)
+    if encoding or time_format:
+        return replace(opened, layout=opened.layout.reading(encoding, time_format))
+    return opened
+
+
+def _opened_with(model: Model | Path, options: dict[str, Any]) -> Model:
+    """Takes the options that say how files are written out of `options`."""
+    written = options.pop("encoding", None), options.pop("time_format", None)
+    return _opened(model, options.get("threads"), *written)
 
 
 def _on_spark(rows: Source, options: dict[str, Any]) -> bool:
@@ -69,7 +84,7 @@ def _on_spark(rows: Source, options: dict[str, Any]) -> bool:
 
 def predict(model: Model | Path, rows: Source | None = None, **options: Any) -> Any:
     """`Model.predict`, for a model or its folder. On Spark, the result is a Spark DataFrame."""
-    opened = _opened(model, options.get("threads"))
+    opened = _opened_with(model, options)
     if _on_spark(rows, options):
         from eventsift import spark
 
@@ -86,6 +101,8 @@ def features(
     **options: Any,
 ) -> Any:
     """Compute the given specs, or a model's features, for each row."""
+    if model is not None and spec is None:
+        model = _opened_with(model, options)
     options = {name: value for name, value in options.items() if value is not None}
     if (spec is None) == (model is None):
         raise InputError("Say which features to compute with --spec or --model, one of the two.")
@@ -121,6 +138,8 @@ def explain(
     history: Source | None = None,
     events: Source | None = None,
     join: Any = (),
+    encoding: str | None = None,
+    time_format: str | None = None,
     out: Path | None = None,
     threads: int | None = None,
 ) -> pl.DataFrame:
@@ -132,7 +151,7 @@ def explain(
         if number is not None and number < 1:
             raise InputError(f"{option} is {number}. Give a whole number from 1.")
     reasons = reasons or (8 if as_page else 3)
-    opened = _opened(model, threads)
+    opened = _opened(model, threads, encoding, time_format)
     context: dict[str, Any] = {"history": history, "events": events, "join": join}
     explainer = Explainer(opened)
     if as_page or entity is not None or rows is None:
@@ -155,13 +174,16 @@ def rings(
     entity: str | None = None,
     events: Source | None = None,
     max_crowd: int | None = None,
+    encoding: str | None = None,
+    time_format: str | None = None,
     out: Path | None = None,
     threads: int | None = None,
 ) -> pl.DataFrame:
     """Groups that share rare values or act in step: one row per member, the riskiest ring first."""
     if out is not None:
         check_output(out)
-    table = rings_table(_opened(model, threads), entity, events, max_crowd, threads)
+    opened = _opened(model, threads, encoding, time_format)
+    table = rings_table(opened, entity, events, max_crowd, threads)
     if out is not None:
         write_for_spreadsheets(table, out)
     return table
@@ -176,14 +198,16 @@ def evaluate(
     history: Source | None = None,
     events: Source | None = None,
     join: Any = (),
+    encoding: str | None = None,
+    time_format: str | None = None,
     out: Path | None = None,
     threads: int | None = None,
 ) -> dict[str, Any]:
     """Measure a model on labelled rows, and with `against` its lead over another model."""
     if out is not None:
         check_page(out)
-    opened = _opened(model, threads)
-    rival = None if against is None else _opened(against, threads)
+    opened = _opened(model, threads, encoding, time_format)
+    rival = None if against is None else _opened(against, threads, encoding, time_format)
     context = {"history": history, "events": events, "join": join, "threads": threads}
     result, scored = evaluate_model(opened, rows, rival, metric, **context)
     if out is not None:

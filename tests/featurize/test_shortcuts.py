@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from eventsift.featurize.engine.digests import digest_strings, digest_text, find_sorted
 from eventsift.featurize.engine.evaluator import Engine
-from eventsift.featurize.engine.frames import HELD, Cache, Frame
+from eventsift.featurize.engine.frames import HELD, Frame
 from eventsift.featurize.engine.labelled_entities import LabelledEntities
 from eventsift.featurize.specs import make
 from eventsift.tables import TIME
@@ -59,7 +59,7 @@ def test_labelled_entities_and_a_small_cache_change_no_value():
     ]
     plain = Engine(Frame(rows), Frame(log.with_columns(net=net)))
     engine = replace(plain, rows=Frame(rows), events=Frame(log))
-    engine.events.cache = Cache(1e6)
+    monkeypatch.setattr("eventsift.featurize.engine.caching.budget", lambda: 1e6)
     quick = LabelledEntities.of(engine, "user", engine.rows)
     assert len(quick.own_events) < len(log) / 3
     assert_array_equal(quick.matrix(specs, quick.rows), plain.matrix(specs, plain.rows))

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from eventsift.cli.shared import add_threads, option
+from eventsift.cli.shared import add_spelling, add_threads, option
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -13,6 +13,7 @@ def add_options(parser: ArgumentParser) -> None:
     option(parser, "--entity COL", "who the members are (default: the model's --entity)")
     option(parser, "--max-crowd N", "a value with more holders is no link (default: 500)", type=int)
     add_threads(parser)
+    add_spelling(parser)
 
 
 def run(options: dict[str, Any]) -> None:

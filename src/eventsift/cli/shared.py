@@ -49,6 +49,13 @@ def add_context(parser: ArgumentParser) -> None:
     option(group, "--history FILE", "rows, labelled or not")
     option(group, "--events FILE", "events to add to the log")
     option(group, "--join NAME=FILE", "rows to add to a side table, or replace", action="append")
+    add_spelling(parser)
+
+
+def add_spelling(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("for files that are written otherwise than at fit")
+    option(group, "--encoding NAME", "of text files (default: that of the fit)")
+    option(group, "--time-format FORMAT", "such as %%d/%%m/%%Y, where dates are ambiguous")
 
 
 def add_threads(options: Options) -> None:

@@ -6,7 +6,7 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import HELD
-from eventsift.pipeline.batches import Batch
+from eventsift.pipeline.batch import Batch
 from eventsift.pipeline.history import History, identify_events, identify_rows
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import thread_count

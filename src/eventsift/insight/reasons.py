@@ -12,7 +12,7 @@ from eventsift.insight.phrases import Phrase
 from eventsift.insight.readings import shown_values, typical_values
 from eventsift.learners import Dataset
 from eventsift.learners.targets import log_odds
-from eventsift.pipeline.batches import Batch
+from eventsift.pipeline.batch import Batch
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.results import scores_table
 from eventsift.progress import steps

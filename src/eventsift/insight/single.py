@@ -8,7 +8,8 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import UNIT
 from eventsift.insight.held import batch_of, rows_about, with_events
-from eventsift.pipeline.batches import Batch, prepare
+from eventsift.pipeline.batch import Batch
+from eventsift.pipeline.batches import prepare
 from eventsift.pipeline.history import History
 from eventsift.pipeline.model import Model
 from eventsift.tables import Source

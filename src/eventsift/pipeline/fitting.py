@@ -139,7 +139,7 @@ def _inherited(like: Model, given: dict[str, Any]) -> dict[str, Any]:
         fresh = dict.fromkeys(("min_precision", "max_fpr", "flag_rate")) | fresh
     if "features" in fresh:
         raise InputError("--like keeps the earlier model's features. Leave out it or --features.")
-    return like.options | {"role": [*like.options["role"], *roles]} | fresh
+    return FitOptions.passed_on(like.options) | {"role": [*like.options["role"], *roles]} | fresh
 
 
 def _check_alike(like: Model, layout: Layout) -> None:

@@ -101,6 +101,11 @@ class FitOptions(TableOptions):
         if self.metric:
             Metric.parse(self.metric)
 
+    @staticmethod
+    def passed_on(stored: dict[str, Any]) -> dict[str, Any]:
+        """A model's options, without any that would have `--like` open a file."""
+        return {name: value for name, value in stored.items() if name not in _OF_ONE_RUN}
+
     def to_json(self) -> dict[str, Any]:
         kept = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in _OF_ONE_RUN}
         return kept | {"params": self._params()}

@@ -10,7 +10,7 @@ import polars as pl
 from eventsift.featurize.engine.frames import ROW, UNIT
 from eventsift.insight.reasons import Explainer
 from eventsift.learners import Dataset
-from eventsift.pipeline.batches import Batch
+from eventsift.pipeline.batch import Batch
 from eventsift.serve.cells import Cells
 from eventsift.serve.frames import Asked
 from eventsift.serve.live import Live

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from eventsift.featurize.engine.frames import Cache, Frame
+from eventsift.featurize.engine.caching import Cache
+from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.specs import Node
 from eventsift.serve.reading import Typed
 from eventsift.tables import TIME
@@ -17,12 +18,12 @@ T = TypeVar("T")
 
 class _Kept(Cache):
     def __init__(self) -> None:
-        self._kept: dict[Hashable, Any] = {}
+        self._found: dict[Hashable, Any] = {}
 
-    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
-        found = self._kept.get(key)
+    def get(self, key: Hashable, compute: Callable[[], T], *, for_good: bool = False) -> T:
+        found = self._found.get(key)
         if found is None:
-            found = self._kept[key] = compute()
+            found = self._found[key] = compute()
         return found
 
 

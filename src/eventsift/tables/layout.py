@@ -76,6 +76,23 @@ class Layout:
             forced=tuple(name for name in self.forced if name not in gone),
         )
 
+    def reading(self, encoding: str | None, time_format: str | None) -> Self:
+        """A layout for files that are written otherwise than those of the fit."""
+
+        def spelled(clock: Clock | None) -> Clock | None:
+            return clock and replace(clock, format=time_format or clock.format)
+
+        def respelled(columns: dict[str, Column]) -> dict[str, Column]:
+            return {name: replace(c, clock=spelled(c.clock)) for name, c in columns.items()}
+
+        return replace(
+            self,
+            inputs={target: respelled(own) for target, own in self.inputs.items()},
+            joins=tuple(replace(join, columns=respelled(join.columns)) for join in self.joins),
+            clock=spelled(self.clock),
+            encoding=encoding or self.encoding,
+        )
+
     def needed(self, keep: Collection[str] | None = None) -> set[str]:
         """The columns to read or join for `keep` (by default, every usable column)."""
         return self._needed("rows", keep) | self._needed("events", keep)

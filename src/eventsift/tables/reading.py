@@ -1,6 +1,5 @@
 """Any source of rows, as one flat table."""
 
-import codecs
 import glob
 import os
 from collections.abc import Iterable, Iterator
@@ -36,8 +35,8 @@ def read_table(
     if not isinstance(source, str | os.PathLike):
         return _tidy(_as_polars(source, name), name, wanted)
     try:
-        codecs.lookup(encoding)
-    except LookupError:
+        "a".encode(encoding)
+    except (LookupError, UnicodeError):
         raise InputError(
             f"--encoding {encoding!r} is not known. Try utf-8, cp1252 or utf-16."
         ) from None
