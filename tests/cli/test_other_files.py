@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from logs import payments, quick_fit
 from small_fits import accounts, fitted
 
 import eventsift
@@ -53,3 +54,32 @@ def test_like_opens_no_file_that_only_the_model_names():
     rows, log = accounts()
     model = eventsift.fit(rows, events=log, like="model", threads=1)
     assert "test" not in model.options
+
+
+def test_the_letter_case_of_headers_changes_no_model():
+    rows = payments().rename({"amount": "a_mount", "card": "a_card", "shop": "ashop"})
+    shouted = rows.rename(str.upper)
+    lower = quick_fit(rows, id="payment", time="time", folds=2).predict(rows)
+    upper = quick_fit(shouted, id="payment", time="time", folds=2).predict(shouted)
+    assert lower["score"].equals(upper["score"])
+
+
+def test_drift_ignores_the_order_of_columns():
+    train, test = payments(2000).drop("payment"), payments(2000, seed=1).drop("payment")
+    test = test.with_columns(pl.col("amount") * 3)
+    assert eventsift.drift(train, test) == eventsift.drift(train[:, ::-1], test)
+
+
+def test_a_file_with_only_a_header_has_no_features(tmp_path):
+    (file := tmp_path / "rows.csv").write_text("time,card\n")
+    spec = [{"name": "n", "kind": "count", "by": ["card"], "over": "1h"}]
+    assert eventsift.features(file, spec=spec, time="time").shape == (0, 1)
+
+
+@pytest.mark.parametrize("part", ["options", "summary"])
+def test_an_emptied_index_is_damage(part, tmp_path):
+    fitted("rows").save(tmp_path / "model")
+    index = tmp_path / "model" / "model.json"
+    index.write_text(json.dumps(json.loads(index.read_text()) | {part: {}}))
+    with pytest.raises(eventsift.InputError, match="damaged"):
+        eventsift.load(tmp_path / "model")

@@ -41,7 +41,7 @@ def test_texts_digest_alike_however_they_lie_in_memory(texts):
     assert_array_equal(digest_text(scattered), digest_strings(texts[1:] + texts[::-1]))
 
 
-def test_labelled_entities_and_a_small_cache_change_no_value():
+def test_labelled_entities_and_a_small_cache_change_no_value(monkeypatch):
     rng = np.random.default_rng(0)
     user, net, host = (pl.Series(rng.integers(0, n, 60_000)).cast(pl.String) for n in (900, 30, 50))
     log = pl.DataFrame(

@@ -12,6 +12,7 @@ Node: TypeAlias = Union[str, "Spec"]  # A column's name, or another spec.
 Source = Literal["log", "rows", "labels", "group"]
 Form = Literal["derive", "aggregate", "lookup", "composite"]
 Yield = Literal["number", "count", "key", "bag", "vector"]
+N = TypeVar("N", bound=Node)
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -142,6 +143,11 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
 
 def columns_of(nodes: Iterable[Node]) -> set[str]:
     return {node for node in walk(nodes) if isinstance(node, str)}
+
+
+def in_order(nodes: Iterable[N]) -> list[N]:
+    """In one order, whatever the letter case of the headers."""
+    return sorted(nodes, key=lambda node: (formula(node).casefold(), formula(node)))
 
 
 def in_words(node: Node) -> str:

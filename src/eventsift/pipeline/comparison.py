@@ -9,6 +9,7 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.featurize.engine.evaluator import Engine
 from eventsift.featurize.engine.frames import Frame
+from eventsift.featurize.specs import in_order
 from eventsift.learners import Setup
 from eventsift.pipeline.given_features import as_column
 from eventsift.progress import say
@@ -70,7 +71,8 @@ def compare(
     ignoring = replace(options, ignore=(*options.ignore, *alone))
     layout, sides, rows, _ = learn_layout(ignoring, first)
     others = layout.read_rows(second, sides.refreshed(layout, test_join), labelled=False)[0]
-    adversary = Adversary((rows, others), list(layout.rows.values()), setup, _MOST_ROWS, classifier)
+    columns = [layout.rows[name] for name in in_order(layout.rows)]
+    adversary = Adversary((rows, others), columns, setup, _MOST_ROWS, classifier)
     if (drift := adversary.examine(_MOST_REPAIRS)) is None:
         raise InputError("There is too little to compare: each table needs 20 rows and a column.")
     return Comparison(drift, skipped, layout, (first, second), (rows, others))

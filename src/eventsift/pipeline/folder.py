@@ -33,6 +33,10 @@ INDEX = "model.json"
 REPORT = "report.html"
 FEATURES = "features.json"
 _FOR_PEOPLE = (REPORT, FEATURES)  # Scoring reads neither, so users may move or change them.
+_READ_LATER = {
+    "options": {"positives_only", "role", "ignore"},
+    "summary": {"metric", "estimate", "interval", "features", "leaderboard", "data", "rows"},
+}
 _DAMAGE = (AttributeError, IndexError, KeyError, TypeError, ValueError, RecursionError, OSError)
 
 
@@ -203,6 +207,9 @@ def _regular(folder: Path, name: str, present: list[str]) -> Path:
 
 
 def _read(folder: Path, index: dict[str, Any], threads: int) -> Model:
+    for part, names in _READ_LATER.items():
+        if missing := names.difference(index[part]):
+            raise ValueError(f"{min(missing)!r} is missing from its {part}")
     layout, recipe = Layout.from_json(index["layout"]), Recipe.from_json(index["recipe"])
     tables = read_arrays(folder / "tables.safetensors", index["tables"])
     graph_nodes = tables.pop("graph", {}).get("nodes")

@@ -10,7 +10,7 @@ import numpy as np
 from eventsift.featurize.families import FAMILIES, Focus
 from eventsift.featurize.families.ground import Key
 from eventsift.featurize.families.label_rates import companions
-from eventsift.featurize.specs import Node, Spec, columns_of, formula, make, walk
+from eventsift.featurize.specs import Node, Spec, columns_of, in_order, make, walk
 from eventsift.selection.blending import advantage
 from eventsift.selection.inputs import Inputs
 from eventsift.selection.keys import KeySearch
@@ -114,7 +114,9 @@ class Search:
 
     def _focus(self, number: int, best: Trial, width: int) -> Focus:
         winners = [node for node in best.gains if node in best.inputs.features]
-        columns = list(dict.fromkeys(c for node in best.gains for c in sorted(columns_of([node]))))
+        columns = list(
+            dict.fromkeys(c for node in best.gains for c in in_order(columns_of([node])))
+        )
         place = {name: rank for rank, name in enumerate(columns)}
 
         def promise(number: Node) -> tuple[float, int]:
@@ -163,7 +165,7 @@ class Search:
     def _accompanied(self, best: Trial) -> Trial:
         """With features that validation is too coarse to ask for, unless they clearly do harm."""
         sample, kept = self.sample, self._only(best.inputs, best.gains)
-        specs = (s for winner in best.gains for s in sorted(walk([winner]), key=formula))
+        specs = (s for winner in best.gains for s in in_order(walk([winner])))
         rated = [s.by for s in specs if isinstance(s, Spec) and s.source == "labels" and s.by]
         keys = [key for key in dict.fromkeys(rated) if self._is_row_key(key)]
         beside = list(companions(self.ground, keys))[: min(sample.evidence // 10, _MOST_COMPANIONS)]

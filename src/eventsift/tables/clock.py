@@ -167,7 +167,9 @@ def _read_numbers(
         # Judged by the latest time, since exports often hold 0 for an unknown one.
         return _YEAR_1990 <= most * tick < _YEAR_2100
 
-    if clock is None and tick:
+    if clock is None and not numbers.count():  # No value says that it is a plain counter.
+        clock = Clock(tick or SECOND)
+    elif clock is None and tick:
         clock = Clock(tick, dated=is_epoch(tick) and least * tick >= _YEAR_1990)
     elif clock is None:
         tick = next(filter(is_epoch, _TICKS), None)

@@ -231,7 +231,7 @@ class Engine:
                 raise InputError(f"{formula(node)} holds a set, so it cannot be a key.")
             return digest_text(value) if isinstance(value, pl.Series) else as_digests(value)
 
-        if isinstance(node, str) and node in frame.texts:
+        if _is_long_text(node, frame):
             # Every key starts from these, and they take half the room of their column at most.
             return frame.cache.get(("digests", node), compute, for_good=True)
         return self.once(frame, ("digests", node), [node], compute)
@@ -311,6 +311,12 @@ def in_seconds(times: Times) -> Times:
 
 def _is(node: Node, form: str) -> TypeGuard[Spec]:
     return isinstance(node, Spec) and KINDS[node.kind].form == form and not node.expansion
+
+
+def _is_long_text(node: Node, frame: Frame) -> bool:
+    if not isinstance(node, str) or len(frame) < _MANY_ROWS or node not in frame.table:
+        return False
+    return frame.table[node].dtype == pl.String
 
 
 def _is_read_off(node: Node, frame: Frame) -> TypeGuard[Spec]:

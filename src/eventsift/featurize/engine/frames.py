@@ -1,7 +1,5 @@
 """A table, together with what has been computed from it."""
 
-from functools import cached_property
-
 import numpy as np
 import polars as pl
 
@@ -18,10 +16,6 @@ class Frame:
         self.table = table
         self.timed = TIME in table.columns
         self.cache = Cache()
-
-    @cached_property
-    def texts(self) -> set[str]:
-        return {name for name, dtype in self.table.schema.items() if dtype == pl.String}
 
     def __len__(self) -> int:
         return self.table.height

@@ -16,7 +16,7 @@ from eventsift.featurize.engine.frames import HELD, Frame
 from eventsift.featurize.engine.labels import FOLDS
 from eventsift.featurize.engine.recall import Recall, resumed
 from eventsift.featurize.engine.sweep import Memory, Sweep, Timeline, take
-from eventsift.featurize.specs import KINDS, Node, Spec, formula, make
+from eventsift.featurize.specs import KINDS, Node, Spec, formula, in_order, make
 
 if TYPE_CHECKING:
     from eventsift.featurize.engine.evaluator import Engine
@@ -145,13 +145,14 @@ class Whole(Scope):
                 "roll the window up, as in the most of a count."
             )
         # Keys with the same parts group the events alike, so they share their codes.
-        pairs = sorted(zip(self.key, spec.by, strict=True), key=lambda pair: formula(pair[0]))
+        order = in_order(self.key).index
+        pairs = sorted(zip(self.key, spec.by, strict=True), key=lambda pair: order(pair[0]))
         self.key, self.by = (tuple(pair[side] for pair in pairs) for side in (0, 1))
         self.codes = engine.codes(self.key, self.source)
 
     def _firsts(self, nodes: tuple[Node, ...]) -> np.ndarray:
         """One event for each value that these take within a key."""
-        return self.engine.codes(tuple(sorted({*self.key, *nodes}, key=formula)), self.source).first
+        return self.engine.codes(tuple(in_order({*self.key, *nodes})), self.source).first
 
     def events(self) -> tuple[np.ndarray, np.ndarray]:
         """Each counted event's key and value."""

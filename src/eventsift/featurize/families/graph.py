@@ -6,7 +6,7 @@ from eventsift.errors import InputError
 from eventsift.featurize.families.ground import Focus, Ground, in_turns, parts
 from eventsift.featurize.kinds.bag_labels import RATE_PARTS
 from eventsift.featurize.kinds.bag_pooling import FACTORS
-from eventsift.featurize.specs import Node, Spec, columns_of, make, reads_labels
+from eventsift.featurize.specs import Node, Spec, columns_of, in_order, make, reads_labels
 
 
 def propose(ground: Ground, focus: Focus) -> Iterator[Node]:
@@ -39,7 +39,7 @@ def link_bags(ground: Ground, winners: list[Node]) -> tuple[Node, ...]:
             "The learner 'gnn' needs a graph: entities without a time of their own, and a log "
             "given with --entity and --events. Choose another learner."
         )
-    columns = [name for node in winners for name in sorted(columns_of([node]))]
+    columns = [name for node in winners for name in in_order(columns_of([node]))]
     keys = ground.log_keys(Focus(0, [], [], winners, list(dict.fromkeys(columns))))
     shared = [key for key in keys if ground.events.distinct(key) > 20] or keys
     return tuple(counterpart_bags(ground) or [ground.profile("bag", key) for key in shared[:2]])
