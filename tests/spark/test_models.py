@@ -1,5 +1,7 @@
 """One model gives the same features and scores on the cluster and on one machine."""
 
+import re
+
 import polars as pl
 import pytest
 from logs import accounts
@@ -138,7 +140,7 @@ def test_ranking_fitted_on_the_cluster_factorises_every_user(spark, tmp_path, mo
 
 def test_positives_only_take_their_unknowns_from_the_log(spark, tmp_path):
     labels, log = accounts(1500)
-    known = labels.filter(pl.col("bad") == 1).head(300)
+    known = labels.filter(pl.col("bad") == 1).sample(300, seed=0)
     log.write_parquet(events := tmp_path / "log.parquet")
     spark.conf.set("spark.eventsift.pieceRows", 5000)
     spark.conf.set("spark.eventsift.sampleRows", 5000)
@@ -158,7 +160,15 @@ def test_the_manuals_examples_run(spark, tmp_path, monkeypatch):
     labels.drop("bad").tail(100).write_parquet("new_users.parquet")
     log.with_columns(day=pl.col("time") // 86_400).write_parquet("views", partition_by="day")
     spark.conf.set("spark.eventsift.pieceRows", 5000)
-    master = spark.conf.get("spark.master")  # A process has one session.
-    found = blocks("docs/spark.md", "# Spark")
-    assert run([(kind, code.replace("local[8]", master)) for kind, code in found]) == 3
+
+    def adapted(code):
+        """A process has one session, and its Java stays in the folder where it started."""
+        code = code.replace("local[8]", spark.conf.get("spark.master"))
+        code = re.sub(
+            r'"(\w*users.parquet|views)"', lambda name: repr(str(tmp_path / name[1])), code
+        )
+        return code.replace('time="time"', f'time="time", **{QUICK}')
+
+    found = [(language, adapted(code)) for language, code in blocks("docs/spark.md", "# Spark")]
+    assert run(found, ("--models", "lightgbm", "--budget", "1s")) == 3
     assert pl.read_csv("scores.csv").height == 100

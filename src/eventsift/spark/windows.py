@@ -67,7 +67,8 @@ class Windows:
         names = [TIME, *map(column_for, spec.of)]
         events = {name: column[ends] for name, column in zip(names, lined, strict=True)}
         events[KEY] = np.full(len(ends), asked.array(KEY)[0])
-        return self.traffic.engine(Frame(pl.DataFrame(events))).value(spec, asked)
+        engine = self.traffic.engine(Frame(pl.DataFrame(events)))
+        return engine.value(spec, Frame(asked.table))  # `asked` would keep this sweep for the next.
 
 
 @dataclass(frozen=True, eq=False)
