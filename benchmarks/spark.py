@@ -166,10 +166,8 @@ def write_views(folder: Path, rows: int) -> tuple[int, np.ndarray]:
     (folder / "views").mkdir()
 
     def texts(start: str, size: int, length: int) -> pl.Series:
-        tokens = np.frombuffer(rng.bytes(size * length * 3 // 4), np.uint8).reshape(size, -1)
-        return start + pl.Series(tokens).cast(pl.List(pl.UInt8)).cast(pl.Binary).bin.encode(
-            "base64"
-        )
+        letters = rng.integers(ord("a"), ord("z") + 1, (size, length), np.uint8)
+        return start + pl.Series(letters).cast(pl.List(pl.UInt8)).cast(pl.Binary).cast(pl.String)
 
     pages, agents, size = texts("https://news.test/", 50_000, 100), texts("Mozilla/", 300, 100), 0
     for number, first in enumerate(range(0, rows, FILE_ROWS)):
@@ -215,6 +213,7 @@ def large(args: argparse.Namespace, folder: Path) -> int:
 
     views, model, out = folder / "views", folder / "model", folder / "scores.csv"
     options = {"label": "bot", "entity": "user", "time": "time", "models": "lightgbm"}
+    options["budget"] = args.budget
     # Whatever the search finds, every wide column is then read.
     options["features"] = [
         {"kind": "distinct", "of": name, "by": ["user"], "whole": True}
@@ -246,6 +245,7 @@ def main() -> int:
     parser.add_argument("benchmark", choices=["windows", "large"])
     parser.add_argument("--rows", type=int)
     parser.add_argument("--ratio", type=float, default=3)
+    parser.add_argument("--budget", default="10s", help="for the search of `large`, on the driver")
     parser.add_argument("--master", help="a master that can read this machine's files")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -58,7 +58,8 @@ def test_a_log_travels_without_its_texts_and_gives_the_same_values():
     nodes = [
         make("distinct", word, by=("user",), whole=True),
         make("mean", make("length", word), by=("user",), whole=True),
-        make("mean", make("size", make("words", "id")), by=("side",), whole=True),
+        make("mean", make("size", make("words", "shop")), by=("side",), whole=True),
+        make("mean", make("contains", "id", "id"), by=("side",), whole=True),
     ]
     light = digested(log, nodes, spared=["user"])
     assert light.select(pl.col(pl.String)).columns == ["user", column_for("id")]

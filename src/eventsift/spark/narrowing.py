@@ -8,7 +8,7 @@ import polars as pl
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.specs import KINDS, Node, Spec, columns_of, walk
 from eventsift.pipeline.history import History
-from eventsift.spark.values import Worker, column_for
+from eventsift.spark.values import Sort, Worker, column_for
 from eventsift.tables import Layout
 
 
@@ -31,20 +31,17 @@ def digested(events: pl.DataFrame, nodes: Iterable[Node], spared: Collection[str
     engine = Worker(frame)
 
     def stand_ins(text: Node) -> Iterator[pl.Series]:
-        if not all(map(_parses_one_value, readers[text])):
+        if not all(KINDS[spec.kind].takes == ("text",) for spec in readers[text]):
             yield engine.text(text, frame).alias(column_for(text))
             return
         yield engine.column(text, "key", frame).alias(column_for(text))
         for spec in readers[text]:
-            if KINDS[spec.kind].gives == "key":
+            if (gives := KINDS[spec.kind].gives) == "key":
                 yield from stand_ins(spec)
             else:
-                yield engine.column(spec, "number", frame).alias(column_for(spec))
+                sort: Sort = "bag" if gives == "bag" else "number"
+                yield engine.column(spec, sort, frame).alias(column_for(spec))
 
     texts = [c.name for c in events if c.dtype == pl.String and c.name not in spared]
     kept = [column for column in events if column.name not in texts]
     return pl.DataFrame([*kept, *(column for text in texts for column in stand_ins(text))])
-
-
-def _parses_one_value(spec: Spec) -> bool:
-    return KINDS[spec.kind].takes == ("text",) and KINDS[spec.kind].gives != "bag"
