@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 from eventsift.featurize.engine.digests import digest_strings, digest_text, find_sorted
 from eventsift.featurize.engine.evaluator import Engine
 from eventsift.featurize.engine.frames import HELD, Frame
+from eventsift.featurize.engine.kernels import order_ties
 from eventsift.featurize.engine.labelled_entities import LabelledEntities
 from eventsift.featurize.specs import make
 from eventsift.tables import TIME
@@ -65,3 +66,13 @@ def test_labelled_entities_and_a_small_cache_change_no_value(monkeypatch):
     assert_array_equal(quick.matrix(specs, quick.rows), plain.matrix(specs, plain.rows))
     spelled_out = plain.matrix([make("entropy", "net", **own)], plain.rows)
     assert_array_equal(quick.matrix(specs[:1], quick.rows), spelled_out)
+
+
+def test_long_and_short_ties_are_put_in_one_order():
+    rng = np.random.default_rng(0)
+    sizes = [3, 500, 1, 199, 200, 2]
+    times = np.repeat(np.arange(len(sizes)), sizes)
+    values = np.where(rng.random(len(times)) < 0.1, np.nan, rng.normal(size=len(times)))
+    expected = values[np.lexsort((np.nan_to_num(values, nan=-np.inf), times))]
+    order_ties(np.array([0, 504, len(times)], np.int32), times, values)
+    assert_array_equal(values, expected)

@@ -39,7 +39,8 @@ def test_a_giant_key_needs_less_memory_than_its_window():
 
     def answers(most):
         return (
-            found.drop(HOME) for _, found in answer_bucket(traffic, sent.iter_slices(999), most)
+            found.drop(HOME)
+            for _, found in answer_bucket(traffic, sent.iter_slices(999), most, None)
         )
 
     streamed, at_once = (with_answers(log, list(answers(most))) for most in (25_000, size))
@@ -58,7 +59,8 @@ def test_a_log_travels_without_its_texts_and_gives_the_same_values():
     nodes = [
         make("distinct", word, by=("user",), whole=True),
         make("mean", make("length", word), by=("user",), whole=True),
-        make("mean", make("size", make("words", "id")), by=("side",), whole=True),
+        make("mean", make("size", make("words", "shop")), by=("side",), whole=True),
+        make("mean", make("contains", "id", "id"), by=("side",), whole=True),
     ]
     light = digested(log, nodes, spared=["user"])
     assert light.select(pl.col(pl.String)).columns == ["user", column_for("id")]

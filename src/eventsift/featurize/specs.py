@@ -150,6 +150,11 @@ def in_order(nodes: Iterable[N]) -> list[N]:
     return sorted(nodes, key=lambda node: (formula(node).casefold(), formula(node)))
 
 
+def columns_in_turn(nodes: Iterable[Node]) -> list[str]:
+    """The columns of the first node, then those that the second adds, and so on."""
+    return list(dict.fromkeys(name for node in nodes for name in in_order(columns_of([node]))))
+
+
 def in_words(node: Node) -> str:
     from eventsift.featurize.wording import Voice
 

@@ -10,7 +10,7 @@ import numpy as np
 from eventsift.featurize.families import FAMILIES, Focus
 from eventsift.featurize.families.ground import Key
 from eventsift.featurize.families.label_rates import companions
-from eventsift.featurize.specs import Node, Spec, columns_of, in_order, make, walk
+from eventsift.featurize.specs import Node, Spec, columns_in_turn, columns_of, in_order, make, walk
 from eventsift.selection.blending import advantage
 from eventsift.selection.inputs import Inputs
 from eventsift.selection.keys import KeySearch
@@ -114,9 +114,7 @@ class Search:
 
     def _focus(self, number: int, best: Trial, width: int) -> Focus:
         winners = [node for node in best.gains if node in best.inputs.features]
-        columns = list(
-            dict.fromkeys(c for node in best.gains for c in in_order(columns_of([node])))
-        )
+        columns = columns_in_turn(best.gains)
         place = {name: rank for rank, name in enumerate(columns)}
 
         def promise(number: Node) -> tuple[float, int]:

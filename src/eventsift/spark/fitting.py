@@ -11,7 +11,9 @@ from eventsift.featurize.staged.plan import EVENTS, ROWS, tables_read
 from eventsift.pipeline.fitting import fit_model
 from eventsift.pipeline.folder import load_model
 from eventsift.pipeline.history import History
+from eventsift.pipeline.large.sampling import in_words
 from eventsift.pipeline.large.staging import narrowed, shape_of
+from eventsift.pipeline.large.training import Drawing
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.state import Outside, State
@@ -27,7 +29,7 @@ from eventsift.spark.reading import local_joins
 from eventsift.spark.running import Context
 from eventsift.spark.sampling import TEST, Inputs, KeySample, quietly, sample_keys
 from eventsift.spark.session import opened
-from eventsift.spark.training import Drawing, trained
+from eventsift.spark.training import census, trained
 from eventsift.tables import WEIGHT, Source
 
 
@@ -66,7 +68,7 @@ def _with_inherited(given: dict[str, Any]) -> dict[str, Any]:
     if (like := given.get("like")) is None:
         return given
     earlier = like if isinstance(like, Model) else load_model(like)
-    return earlier.options | {name: value for name, value in given.items() if value is not None}
+    return FitOptions.passed_on(earlier.options) | {n: v for n, v in given.items() if v is not None}
 
 
 def _search(
@@ -85,8 +87,7 @@ def _search(
             "raise spark.eventsift.sampleRows."
         )
     size = sum(table.frame.height for table in sample.tables.values())
-    drawn = f"whole histories of {sample.key}" if sample.key else "single rows"
-    words = f"{size:,} of {inputs.size:,} rows and events, drawn as {drawn}"
+    words = in_words(size, inputs.size, sample.key)
     say(f"Searching on {words}.")
     given |= {"pseudo_labels": False}
     model, study = fit_model(rows, given)
@@ -135,7 +136,7 @@ def _on_everything(
         world = replace(world, context=cluster.share(replace(context, tables=tables)))
 
     drawing = Drawing(state.last_due, study.settings.seed, ranking=bool(layout.group))
-    counts, last_label = drawing.census(world)
+    counts, last_label = census(world, drawing)
     drawing = replace(drawing, shares=shares_to_keep(counts, FOR_TRAINING, drawing.ranking))
     ensemble = trained(world, drawing, model, study)
     if whole:

@@ -1,8 +1,10 @@
 """Runs a plan: out by key and back home, once per level."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import polars as pl
 from pyspark import Broadcast
@@ -97,7 +99,9 @@ class World:
 
         def answer(bucket: int, arrived: Arrived) -> Iterator[Sent]:
             tables = (table for _, table in arrived)
-            for asked, found in answer_bucket(traffics[owners[bucket]], tables, most):
+            local = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0]
+            scratch = Path(local) if local else None
+            for asked, found in answer_bucket(traffics[owners[bucket]], tables, most, scratch):
                 for home, rows in dealt(found.drop(HOME), found[HOME].to_numpy()):
                     yield home, _ANSWERS + asked.table, rows
 

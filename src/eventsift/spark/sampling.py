@@ -17,6 +17,7 @@ from eventsift.featurize.engine.digests import digest_column, find_sorted, unifo
 from eventsift.featurize.engine.frames import UNIT
 from eventsift.featurize.staged.plan import EVENTS, ROWS
 from eventsift.pipeline.history import identify_rows
+from eventsift.pipeline.large.sampling import LARGEST_SHARE, key_of, shares_of_keys
 from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import Tables
 from eventsift.progress import log
@@ -27,8 +28,6 @@ from eventsift.tables import RawTable, Sides, Source, learn_layout
 from eventsift.tables.raw import match_column
 
 TEST = "test"
-_LABELLED_SHARE = 0.8  # Of the sample, where both labelled keys and others abound.
-_LARGEST_SHARE = 0.05  # A key larger than this would crowd out the rest.
 _TALLY = pl.DataFrame(schema={"key": int, "labelled": bool, "size": int, "chance": float})
 
 
@@ -92,7 +91,7 @@ def sample_keys(cluster: Cluster, inputs: Inputs, options: FitOptions) -> KeySam
     if inputs.size <= most:
         return KeySample({tag: one.sample(most) for tag, one in inputs.given.items()})
     tables = inputs.typed_sample(options)
-    key, seed = _key_of(tables), options.seed + 13  # Apart from the sample that is trained on.
+    key, seed = key_of(tables), options.seed + 13  # Apart from the sample that is trained on.
     shared = cluster.share(tables.sides.unchecked())
     chosen, large, keys = np.empty(0, np.uint64), np.empty(0, np.uint64), 0
     if key:
@@ -119,17 +118,6 @@ def sample_keys(cluster: Cluster, inputs: Inputs, options: FitOptions) -> KeySam
             table = pieces.collect().get(tag, pl.DataFrame())
             found[tag] = RawTable(table, f"a sample of {source.name}")
     return KeySample(found, key, keys, share)
-
-
-def _key_of(tables: Tables) -> str | None:
-    """Whose histories stay whole: the entity's, the group's, or the finest id's that recurs."""
-    layout, rows = tables.layout, tables.rows
-    if named := layout.entity or layout.group:
-        return named
-    ids = [name for name, column in layout.rows.items() if column.role == "id"]
-    sizes = {name: rows[name].n_unique() for name in ids}
-    recurring = [name for name in ids if 1000 <= sizes[name] < 0.99 * rows[name].count()]
-    return max(recurring, key=sizes.__getitem__, default=None)
 
 
 def _digests(sides: Sides, key: str | None, tag: str, raw: RawTable) -> np.ndarray:
@@ -173,14 +161,12 @@ def _choose(
     by_key = reduce(DataFrame.union, frames).groupBy("key", "chance")
     totals = by_key.agg(F.max("labelled").alias("labelled"), F.sum("size").alias("size"))
     keys = inputs.rows.cluster.keep(totals)
-    large = F.col("size") > _LARGEST_SHARE * most
+    large = F.col("size") > LARGEST_SHARE * most
     sizes = {True: 0, False: 0} | dict(
         keys.filter(~large).groupBy("labelled").sum("size").collect()
     )
-    labelled = min(sizes[True], max(_LABELLED_SHARE * most, most - sizes[False]))
-    quotas = {True: labelled, False: most - labelled}
-    shares = {kind: quotas[kind] / max(size, 1) for kind, size in sizes.items()}
-    drawn = F.col("chance") < F.when(F.col("labelled"), shares[True]).otherwise(shares[False])
+    shares = shares_of_keys(sizes[True], sizes[False], most)
+    drawn = F.col("chance") < F.when(F.col("labelled"), shares[0]).otherwise(shares[1])
 
     def digests(which: Column) -> np.ndarray:
         return np.sort(keys.filter(which).select("key").toArrow()[0].to_numpy().view(np.uint64))

@@ -88,8 +88,9 @@ class Join:
     def check_matches(
         self, keys: pl.Series, target: Target, side: pl.DataFrame, table: str
     ) -> None:
+        if not (share := self.matched.get(target, 0)):
+            return
         found, total = count_matches(keys.drop_nulls().unique(), side)
-        share = self.matched.get(target, 0)
         if share * total >= _ENOUGH_KEYS and found < _FAR_FEWER * share * total:
             raise InputError(
                 f"{table}: only {found:,} of {total:,} values of {self.left[target]!r} are in the "

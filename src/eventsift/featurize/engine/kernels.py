@@ -13,6 +13,7 @@ u32 = np.uint32  # An unsigned index spares Numba its test for a negative one.
 Summary = tuple[float, float, float, float, float]
 KNOWN, SUM, SQUARES, LEAST, MOST = range(5)
 NOTHING: Summary = (0.0, 0.0, 0.0, np.inf, -np.inf)
+_LONG_TIE = 200  # From this many events, a call to NumPy's sort pays.
 
 
 @njit(cache=True, nogil=True)
@@ -84,15 +85,32 @@ def locate(
     return places
 
 
-@njit(cache=True, nogil=True)
 def order_ties(starts: np.ndarray, times: np.ndarray, values: np.ndarray) -> None:
     """Sort the values of tied events, so that no result depends on the order of arrival."""
+    long = np.empty((len(values) // _LONG_TIE + 1, 2), np.int64)
+    for start, stop in long[: _order_short_ties(starts, times, values, long)].tolist():
+        tie = values[start:stop]
+        tie.sort()
+        if tie[-1] != tie[-1]:  # NumPy puts NaN last.
+            tie[:] = np.roll(tie, np.count_nonzero(np.isnan(tie)))
+
+
+@njit(cache=True, nogil=True)
+def _order_short_ties(
+    starts: np.ndarray, times: np.ndarray, values: np.ndarray, long: np.ndarray
+) -> int:
+    """Notes the long ones in `long`, and returns how many there are."""
+    found = 0
     for key in range(len(starts) - 1):
         at, end = starts[key], starts[key + 1]
         while at < end:
             stop = at + 1
             while stop < end and times[stop] == times[at]:
                 stop += 1
+            if stop - at >= _LONG_TIE:
+                long[found, 0], long[found, 1] = at, stop
+                found, at = found + 1, stop
+                continue
             gap = 1
             while gap < (stop - at) // 3:
                 gap = 3 * gap + 1
@@ -108,6 +126,7 @@ def order_ties(starts: np.ndarray, times: np.ndarray, values: np.ndarray) -> Non
                     values[j] = value
                 gap //= 3
             at = stop
+    return found
 
 
 @njit(cache=True, nogil=True)

@@ -2,9 +2,11 @@
 
 import io
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 
 def pack(table: pl.DataFrame) -> bytes:
@@ -16,6 +18,20 @@ def pack(table: pl.DataFrame) -> bytes:
 
 def unpack(data: bytes | bytearray) -> pl.DataFrame:
     return pl.read_ipc_stream(io.BytesIO(data))
+
+
+def write_block(table: pl.DataFrame, file: Path, *, compressed: bool = False) -> None:
+    table.write_ipc(
+        file,
+        compression="lz4" if compressed else "uncompressed",
+        compat_level=pl.CompatLevel.oldest(),
+    )
+
+
+def read_block(file: Path) -> pl.DataFrame:
+    """Mapped into memory, so that only the columns that are used are fetched."""
+    table = pa.ipc.open_file(pa.memory_map(str(file))).read_all()
+    return pl.DataFrame(pl.from_arrow(table, rechunk=False))
 
 
 def compact(table: pl.DataFrame) -> pl.DataFrame:
@@ -34,4 +50,4 @@ def dealt(table: pl.DataFrame, places: np.ndarray) -> Iterator[tuple[int, pl.Dat
 
 def bucket_of(digests: np.ndarray, buckets: int) -> np.ndarray:
     # The high bits, since the engine's hash tables index by the low ones.
-    return ((digests >> np.uint64(32)) % np.uint64(buckets)).astype(np.int64)
+    return ((digests >> np.uint64(32)).astype(np.uint32) % np.uint32(buckets)).astype(np.int64)

@@ -1,6 +1,5 @@
 """Buckets too large for memory: ordinary keys are split by digest, and a giant key is streamed."""
 
-import os
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
@@ -29,7 +28,9 @@ Asked = dict[Ask, dict[str, Spec]]
 Answers = Iterator[tuple[Ask, pl.DataFrame]]
 
 
-def answer_bucket(traffic: Traffic, tables: Iterator[pl.DataFrame], most: int) -> Answers:
+def answer_bucket(
+    traffic: Traffic, tables: Iterator[pl.DataFrame], most: int, scratch: Path | None
+) -> Answers:
     held, rows = [], 0
     for table in tables:
         held.append(table)
@@ -38,10 +39,12 @@ def answer_bucket(traffic: Traffic, tables: Iterator[pl.DataFrame], most: int) -
     else:
         yield from traffic.answered(pl.concat(held, rechunk=True))
         return
-    scratch = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or None
     with tempfile.TemporaryDirectory(prefix="eventsift-", dir=scratch) as folder:
         spill = Spill(Path(folder), most, chain(held, tables))
         held.clear()
+        if not traffic.stage.key:
+            yield from _giant(traffic, spill)
+            return
         sample = spill.sample(KEY)
         keys, sizes = np.unique(sample, return_counts=True)
         giants = keys[(sizes * spill.rows / len(sample) > most / 2) & (keys != 0)]
@@ -68,10 +71,10 @@ def _giant(traffic: Traffic, spill: Spill) -> Answers:
         return traffic.timed and ask.timed and (past or spec.kind == "next_gap")
 
     swept, rest = _parted({ask: ask.specs for ask in traffic.asks}, sweeps)
-    if any(swept.values()):
-        yield from _in_time_order(traffic, spill, swept)
     if any(rest.values()):
         yield from _all_at_once(traffic, spill, rest)
+    if any(swept.values()):  # Last, since it empties the spill.
+        yield from _in_time_order(traffic, spill, swept)
 
 
 def _in_time_order(traffic: Traffic, spill: Spill, specs: Asked) -> Answers:

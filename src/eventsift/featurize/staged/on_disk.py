@@ -11,12 +11,11 @@ from typing import TypeVar
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.specs import Node
-from eventsift.featurize.staged.dealing import bucket_of
+from eventsift.featurize.staged.dealing import bucket_of, read_block, write_block
 from eventsift.featurize.staged.giants import answer_bucket
 from eventsift.featurize.staged.narrowing import digested
 from eventsift.featurize.staged.plan import ASKED, Shape, Stage, plan
@@ -88,7 +87,7 @@ class OnDisk:
     def _add(self, table: str, piece: int, columns: pl.DataFrame) -> None:
         files = self._files[table, piece]
         files.append(self._folder / f"{table}-{piece}-{len(files)}")
-        columns.rechunk().write_ipc(files[-1], compat_level=pl.CompatLevel.oldest())
+        write_block(columns.rechunk(), files[-1])
 
     def _answer(self, stage: Stage, pool: ThreadPoolExecutor) -> Callable[[], None]:
         """Start the stage, and return what finishes it. A giant key may run beside the next."""
@@ -104,7 +103,7 @@ class OnDisk:
             sent.deal(turn, rows, bucket_of(rows[KEY].to_numpy(), buckets))
 
         def answer(bucket: int) -> None:
-            found = answer_bucket(traffic, sent.take(bucket), 2 * PIECE_ROWS)
+            found = answer_bucket(traffic, sent.take(bucket), 2 * PIECE_ROWS, self._folder)
             for part, (ask, rows) in enumerate(found):
                 homes = rows[HOME].to_numpy()
                 returned[ask.number].deal(part * buckets + bucket, rows.drop(HOME), homes)
@@ -126,6 +125,4 @@ class OnDisk:
 
 
 def _columns(files: list[Path]) -> list[pl.Series]:
-    """Mapped into memory, so that only those which a stage reads are fetched."""
-    tables = (pa.ipc.open_file(pa.memory_map(str(file))).read_all() for file in files)
-    return [column for table in tables for column in pl.from_arrow(table, rechunk=False)]
+    return [column for file in files for column in read_block(file)]

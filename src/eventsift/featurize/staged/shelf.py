@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from eventsift.featurize.staged.dealing import dealt
+from eventsift.featurize.staged.dealing import dealt, read_block, write_block
 
 
 class Shelf:
@@ -20,22 +20,17 @@ class Shelf:
     def deal(self, turn: int, table: pl.DataFrame, places: np.ndarray) -> None:
         """Threads may deal at once, each with its own turn."""
         for place, rows in dealt(table, places):
-            # The oldest layout copies texts. Views would drag along all that they point into.
-            rows.write_ipc(
-                self._folder / f"{place}-{turn}",
-                compression="lz4" if self._compressed else "uncompressed",
-                compat_level=pl.CompatLevel.oldest(),
-            )
+            write_block(rows, self._folder / f"{place}-{turn}", compressed=self._compressed)
             self._turns[place].append(turn)
 
     @property
     def places(self) -> list[int]:
         return sorted(self._turns)
 
-    def take(self, place: int, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
+    def take(self, place: int) -> Iterator[pl.DataFrame]:
         """The place's rows in the order of the turns. They leave the shelf."""
         for turn in sorted(self._turns.pop(place, ())):
             file = self._folder / f"{place}-{turn}"
-            rows = pl.read_ipc(file.read_bytes(), columns=columns)
+            rows = read_block(file)
             file.unlink()
             yield rows

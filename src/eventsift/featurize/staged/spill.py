@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import DTypeLike
 
-from eventsift.featurize.staged.dealing import dealt, pack, unpack
+from eventsift.featurize.staged.dealing import dealt, read_block, write_block
 
 _SAMPLE = 100_000
 
@@ -17,39 +17,40 @@ class Spill:
     def __init__(self, folder: Path, most: int, tables: Iterable[pl.DataFrame] = ()) -> None:
         """`most` rows may be in memory at a time. The folder's owner removes the files."""
         self.folder, self.most, self.rows = folder, most, 0
-        self._file, self._lengths = self._new_file(), list[int]()
+        self._files: list[Path] = []
         for table in tables:
             self.add(table)
 
-    def _new_file(self) -> Path:
-        with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as file:
-            return Path(file.name)
-
     def add(self, table: pl.DataFrame) -> None:
         if table.height:
-            with self._file.open("ab") as file:
-                self._lengths.append(file.write(pack(table)))
+            with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as file:
+                self._files.append(Path(file.name))
+            write_block(table, self._files[-1])
             self.rows += table.height
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
+        return self._batches(consume=False)
+
+    def _batches(self, *, consume: bool) -> Iterator[pl.DataFrame]:
         """The rows in order, in batches of a fraction of `most`."""
         waiting: list[pl.DataFrame] = []
         held = 0
-        with self._file.open("rb") as file:
-            for length in self._lengths:
-                waiting.append(unpack(file.read(length)))
-                held += waiting[-1].height
-                if 4 * held >= self.most:
-                    yield pl.concat(waiting, rechunk=True)
-                    waiting, held = [], 0
+        for file in self._files:
+            waiting.append(read_block(file))
+            held += waiting[-1].height
+            if consume:
+                file.unlink()
+            if 4 * held >= self.most:
+                yield pl.concat(waiting, rechunk=True)
+                waiting, held = [], 0
         if waiting:
             yield pl.concat(waiting, rechunk=True)
 
     def whole(self) -> pl.DataFrame:
-        return pl.concat(self, rechunk=True)
+        return pl.concat(map(read_block, self._files), rechunk=True)
 
     def first(self) -> pl.DataFrame:
-        return next(iter(self)).head(1)
+        return read_block(self._files[0]).head(1)
 
     @property
     def parts(self) -> int:
@@ -58,15 +59,16 @@ class Spill:
 
     def sample(self, column: str) -> np.ndarray:
         step = self.rows // max(_SAMPLE, 100 * self.parts) + 1
-        return np.concatenate([table[column].gather_every(step).to_numpy() for table in self])
+        parts = (read_block(file)[column].gather_every(step) for file in self._files)
+        return np.concatenate([part.to_numpy(writable=True) for part in parts])
 
     def changed(self, change: Callable[[pl.DataFrame], pl.DataFrame]) -> "Spill":
         return Spill(self.folder, self.most, map(change, self))
 
     def split(self, where: Callable[[pl.DataFrame], np.ndarray]) -> dict[int, "Spill"]:
-        """By ascending place."""
+        """By ascending place. The rows leave this spill."""
         parts: dict[int, Spill] = {}
-        for table in self:
+        for table in self._batches(consume=True):
             for place, rows in dealt(table, where(table)):
                 if place not in parts:
                     parts[place] = Spill(self.folder, self.most)

@@ -106,7 +106,8 @@ class Shelved:
 
     def _taken(self, shelf: Shelf, name: str, piece: int) -> pl.DataFrame:
         blank = self.thin.parts()[name].clear()
-        return pl.concat([blank, *shelf.take(piece, blank.columns)], rechunk=True)
+        parts = (pl.DataFrame([rows[name] for name in blank.columns]) for rows in shelf.take(piece))
+        return pl.concat([blank, *parts], rechunk=True)
 
     def history(self, piece: int, positives_only: bool) -> History:
         """One piece of it, which leaves the shelves."""
