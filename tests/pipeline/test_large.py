@@ -129,6 +129,15 @@ def test_a_leak_does_not_keep_rows_from_being_known_again(large):
     assert model.features(asked)["so_far"].max() < 8000 / 150 * 1.6
 
 
+def test_nor_does_a_leak_in_the_log_keep_events_from_it(large):
+    rows, log = accounts()
+    log = log.join(rows, on="user").with_columns(banned=pl.when(pl.col("bad") == 1).then(7))
+    own = [{"name": "events", "kind": "count", "by": ["user"], "whole": True}]
+    model = quick_fit(rows, entity="user", events=log.drop("bad"), features=own, **QUICK)
+    assert list(model.summary["left_out"]) == ["banned"]
+    same(model.features(rows, events=log), model.features(rows))
+
+
 def test_a_bad_cell_is_named_by_its_row_in_the_file(large):
     rows = payments(8000).with_columns(time=pl.when(pl.col("payment") != "p7000").then("time"))
     with pytest.raises(InputError, match="row 7001"):

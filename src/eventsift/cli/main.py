@@ -1,6 +1,7 @@
 """Parses the command line, and turns bad input into a message and exit status 2."""
 
 import argparse
+import atexit
 import os
 import sys
 from collections.abc import Sequence
@@ -58,5 +59,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr, flush=True)
-        os._exit(130)  # Drafts are already removed. A normal exit would wait for busy threads.
+        atexit._run_exitfuncs()  # Working files go, as drafts already have.
+        os._exit(130)  # A normal exit would first wait for busy threads.
     return 0

@@ -9,14 +9,12 @@ from eventsift.errors import InputError
 from eventsift.featurize.specs import Node, columns_of, formula
 from eventsift.learners import Setup
 from eventsift.pipeline.familiarity import usual_values
-from eventsift.pipeline.folder import load_model
 from eventsift.pipeline.history import History
 from eventsift.pipeline.large.finishing import over_everything
 from eventsift.pipeline.large.reading import Reading
-from eventsift.pipeline.large.shelving import Shelved
 from eventsift.pipeline.model import Model
-from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import Tables, last_due, study_of
+from eventsift.pipeline.refitting import check_alike, with_earlier
 from eventsift.pipeline.state import State
 from eventsift.pipeline.summary import held_out_table, summarise
 from eventsift.progress import Stopwatch, say, warn
@@ -44,18 +42,15 @@ def fit_model(source: Source, given: dict[str, Any]) -> tuple[Model, Study]:
 
 def _fit(source: Source, given: dict[str, Any]) -> tuple[Model, Study]:
     watch = Stopwatch()
-    like = given.get("like")
-    like = like if like is None or isinstance(like, Model) else load_model(like)
-    options = FitOptions.of(_inherited(like, given) if like else given)
+    options, like = with_earlier(given)
     if not options.label:
         raise InputError("Name the column to predict with --label.")
     budget = _budget(options.budget)
 
     reading = Reading.of(source, options)
-    tables, everything, words = reading.searched, reading.everything, reading.words
-    shelved = everything if isinstance(everything, Shelved) else None
+    tables, shelved = reading.searched, reading.shelved
     if like:
-        _check_alike(like, tables.layout)
+        check_alike(like, tables.layout)
     watch.lap("read")
 
     def studied(tables: Tables) -> tuple[History, Study]:
@@ -67,7 +62,8 @@ def _fit(source: Source, given: dict[str, Any]) -> tuple[Model, Study]:
     splits = study.plan.outer(study.cases)
     split_in_words = study.plan.describe(splits, study.cases)
     say(f"Split: {split_in_words}")
-    split_in_words += f" The search and this estimate used {words}." if words else ""
+    if reading.words:
+        split_in_words += f" The search and this estimate used {reading.words}."
     watch.lap("encode")
 
     drift = _drift(tables, study)
@@ -78,10 +74,9 @@ def _fit(source: Source, given: dict[str, Any]) -> tuple[Model, Study]:
         warn(f"Left out {column!r}: {reason}. To bring it back, give it a role with --role.")
     for caution in recipe.findings["cautions"]:
         warn(caution)
-    if recipe.left_out or isinstance(everything, Tables):
-        tables = everything if isinstance(everything, Tables) else tables
+    if recipe.left_out or reading.whole:
         # Rows to score will lack these columns, so they identify nothing.
-        tables = tables.without(recipe.left_out)
+        tables = (reading.whole or tables).without(recipe.left_out)
         history, study = studied(tables)
     if shelved and recipe.left_out:
         shelved.leave_out(recipe.left_out)
@@ -127,29 +122,6 @@ def _budget(length: str | float | None) -> Budget:
         return Budget.of(parse_duration(length) / 1e9 if isinstance(length, str) else length)
     except InputError as error:
         raise InputError(f"--budget: {error}") from None
-
-
-def _inherited(like: Model, given: dict[str, Any]) -> dict[str, Any]:
-    """The earlier model's options and roles, under any that the user gives anew."""
-    columns = [*like.layout.rows.values(), *like.layout.events.values()]
-    used = columns_of(like.ensemble.recipe.inputs.nodes)
-    roles = [f"{c.name}={c.role}" for c in columns if c.name in used and c.role != "set"]
-    fresh = {name: value for name, value in given.items() if value is not None}
-    if fresh.keys() & {"min_precision", "max_fpr", "flag_rate"}:
-        fresh = dict.fromkeys(("min_precision", "max_fpr", "flag_rate")) | fresh
-    if "features" in fresh:
-        raise InputError("--like keeps the earlier model's features. Leave out it or --features.")
-    return FitOptions.passed_on(like.options) | {"role": [*like.options["role"], *roles]} | fresh
-
-
-def _check_alike(like: Model, layout: Layout) -> None:
-    used = columns_of(like.ensemble.recipe.inputs.nodes)
-    for own, new in ((like.layout.rows, layout.rows), (like.layout.events, layout.events)):
-        if missing := sorted(used.intersection(own).difference(new)):
-            raise InputError(
-                f"The model given with --like reads {missing[0]!r}, which these tables lack. "
-                "Give the same columns, --events and --join as when it was fitted."
-            )
 
 
 def _drift(tables: Tables, study: Study) -> Drift | None:

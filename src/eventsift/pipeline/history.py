@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from eventsift.featurize.engine.digests import combine, digest_column, encode
+from eventsift.featurize.engine.digests import EMPTY, combine, digest_column, encode
 from eventsift.featurize.engine.evaluator import Engine, SetColumn
 from eventsift.featurize.engine.frames import HELD, ROW, UNIT, Frame
 from eventsift.tables import LABEL, TIME, Layout, Sides
@@ -46,18 +46,29 @@ def identify_rows(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
     return rows
 
 
-def identify_events(layout: Layout, events: pl.DataFrame) -> pl.DataFrame:
+def event_digests(layout: Layout, events: pl.DataFrame) -> np.ndarray:
+    """Of each event's id, or else of its content."""
     names = [layout.entity, *layout.own_events, TIME]
     if not layout.event_id:
-        return events.with_columns(pl.Series(ROW, _content(events, names)))
-    ids = digest_column(events[layout.event_id])
-    codes = encode(ids)
-    kept = codes.rows < 0
-    if kept.any():
-        ids[kept] = _content(events.filter(kept), names)
-    kept[codes.first] = True
-    events = events.with_columns(pl.Series(ROW, ids))
-    return events if kept.all() else events.filter(kept)
+        return _content(events, names)
+    digests = digest_column(events[layout.event_id])
+    if (nameless := digests == EMPTY).any():
+        digests[nameless] = _content(events.filter(nameless), names)
+    return digests
+
+
+def identify_events(layout: Layout, events: pl.DataFrame) -> pl.DataFrame:
+    """Add their digests. Events with one id count once."""
+    digests = event_digests(layout, events)
+    events = events.with_columns(pl.Series(ROW, digests))
+    if not layout.event_id:
+        return events
+    ordered = np.sort(digests)  # Far quicker than codes, and repeats are rare.
+    if (ordered[1:] != ordered[:-1]).all():
+        return events
+    kept = events[layout.event_id].is_null().to_numpy(writable=True)
+    kept[encode(digests).first] = True
+    return events.filter(kept)
 
 
 def counted_once(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
@@ -132,10 +143,10 @@ class History:
     def labels(self) -> np.ndarray:
         return self.rows[LABEL].cast(pl.Float64).to_numpy(writable=True)
 
-    def engine(self, layout: Layout, sides: Sides, **rest: Any) -> Engine:
+    def engine(self, sets: dict[str, SetColumn], **rest: Any) -> Engine:
         """An engine over this history that sees no label yet."""
         events = None if self.events is None else Frame(self.events)
-        return Engine(Frame(self.rows), events, sets=set_columns(layout, sides), **rest)
+        return Engine(Frame(self.rows), events, sets=sets, **rest)
 
     def entity_ids(self, layout: Layout) -> pl.Series:
         """Every entity that the rows or the log name."""

@@ -10,7 +10,7 @@ from eventsift.featurize.engine.labels import Release
 from eventsift.featurize.spec_files import SpecSource
 from eventsift.featurize.specs import Spec
 from eventsift.pipeline.given_features import as_column
-from eventsift.pipeline.history import identify_rows
+from eventsift.pipeline.history import identify_rows, set_columns
 from eventsift.pipeline.options import FitOptions, thread_count
 from eventsift.pipeline.preparing import Tables, describes_entities, label_delay
 from eventsift.tables import LABEL, TIME, Layout, Source
@@ -31,7 +31,7 @@ def compute_joined(rows: Source, spec: SpecSource, options: FitOptions) -> pl.Da
     edges = block_edges(history.rows[TIME].to_numpy(), None, None) if layout.rows_time else ()
     release = Release(label_delay(options, layout), edges)
     engine = history.engine(
-        layout, tables.sides, release=release, threads=thread_count(options.threads)
+        set_columns(layout, tables.sides), release=release, threads=thread_count(options.threads)
     )
     if describes_entities(layout):
         engine = replace(engine, entities=Frame(tables.bare_entities(history.entity_ids(layout))))

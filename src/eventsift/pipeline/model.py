@@ -138,7 +138,5 @@ class Model:
         return np.sort(self.state.held_rows([ROW])[ROW].to_numpy())
 
     def engine_over(self, history: History, sets: dict[str, SetColumn]) -> Engine:
-        events = None if history.events is None else Frame(history.events)
-        release, tables = self.state.release, self.state.tables
-        engine = Engine(Frame(history.rows), events, sets=sets, release=release, tables=tables)
+        engine = history.engine(sets, release=self.state.release, tables=self.state.tables)
         return engine.seeing(history.labels())

@@ -18,6 +18,7 @@ from eventsift.pipeline.history import (
     identify_events,
     identify_rows,
     named_in,
+    set_columns,
     strangers,
 )
 from eventsift.pipeline.options import FitOptions
@@ -56,8 +57,9 @@ class Tables:
         every = {"rows": self.rows, "events": self.events, "test": self.test}
         return {name: table for name, table in every.items() if table is not None}
 
-    def blank(self) -> "Tables":
-        return replace(self, **{name: table.clear() for name, table in self.parts().items()})  # type: ignore[arg-type]
+    def holding(self, parts: dict[str, pl.DataFrame]) -> "Tables":
+        """Other rows of the same tables."""
+        return replace(self, rows=parts["rows"], events=parts.get("events"), test=parts.get("test"))
 
     def history(self, positives_only: bool, named: pl.Series | None = None) -> History:
         """`named` are the entities that the log names, if it is not among these tables."""
@@ -137,7 +139,10 @@ def study_of(
     plan = _plan(tables, history, rows, options)
     release = Release(label_delay(options, layout), plan.edges)
     engine = history.engine(
-        layout, tables.sides, release=release, threads=settings.threads, seed=settings.seed
+        set_columns(layout, tables.sides),
+        release=release,
+        threads=settings.threads,
+        seed=settings.seed,
     )
     pool = history.rows.filter(np.isnan(labels))
     labelled = Labelled.of(engine.rows, rows, ranking=layout.group is not None)

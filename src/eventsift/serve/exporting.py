@@ -82,7 +82,7 @@ def _labelled(layout: Layout, rows: pl.DataFrame, labels: pl.DataFrame | None) -
     rows = rows.drop(layout.label, strict=False)
     if labels is None:
         return rows.with_columns(pl.lit(None, pl.String).alias(layout.label))
-    names = layout.keys if labels_have_keys(layout) else [c.name for c in layout._own("rows")]
+    names = layout.keys if labels_have_keys(layout) else [c.name for c in layout.own_inputs("rows")]
     shared = [n for n in names if _spelled([n], rows) and _spelled([n], labels)]
 
     def keys(table: pl.DataFrame) -> pl.DataFrame:

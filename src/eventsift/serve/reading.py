@@ -69,9 +69,9 @@ class Typed:
 class Reader:
     def __init__(self, layout: Layout, target: Target, sides: LiveSides) -> None:
         self._target, self._sides = target, sides
-        self.own = layout._own(target)
-        self.time = layout._time(target)
-        needed, known = layout._needed(target), {column.name for column in self.own}
+        self.own = layout.own_inputs(target)
+        self.time = layout.time_of(target)
+        needed, known = layout.needed_in(target), {column.name for column in self.own}
         self._joins = []
         for join in layout.joins:
             brings = [name for name in sides[join.name].brings if name in needed - known]
@@ -80,7 +80,7 @@ class Reader:
                 known.update(brings)
         keys = (layout.group, layout.item) if layout.group else (layout.entity,)
         self.required = [name for name in (self.time, *keys[: 2 * (target == "rows")]) if name]
-        names = {name: name for name in layout._outputs(target) if name in known}
+        names = {name: name for name in layout.outputs(target) if name in known}
         if target == "events" and layout.entity and layout.events_entity:
             names[layout.entity] = names.pop(layout.events_entity)
         self.outputs = names | ({TIME: self.time} if self.time else {})

@@ -9,13 +9,13 @@ from eventsift.errors import InputError
 from eventsift.featurize.specs import formula
 from eventsift.featurize.staged.plan import EVENTS, ROWS, tables_read
 from eventsift.pipeline.fitting import fit_model
-from eventsift.pipeline.folder import load_model
 from eventsift.pipeline.history import History
 from eventsift.pipeline.large.sampling import in_words
 from eventsift.pipeline.large.staging import narrowed, shape_of
 from eventsift.pipeline.large.training import Drawing
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import FitOptions
+from eventsift.pipeline.refitting import with_earlier
 from eventsift.pipeline.state import Outside, State
 from eventsift.progress import Stopwatch, say, warn
 from eventsift.report.pages import add_report
@@ -34,7 +34,7 @@ from eventsift.tables import WEIGHT, Source
 
 
 def fit(rows: Source, *, out: Any = None, spark: Any = None, **given: Any) -> Model:
-    options = FitOptions.of(_with_inherited(given))
+    options = with_earlier(given)[0]
     if not options.label:
         raise InputError("Name the column to predict with --label.")
     with opened(spark, (rows, options.events, options.test)) as cluster:
@@ -61,14 +61,6 @@ def fit(rows: Source, *, out: Any = None, spark: Any = None, **given: Any) -> Mo
     if out is not None:
         model.save(out)
     return model
-
-
-def _with_inherited(given: dict[str, Any]) -> dict[str, Any]:
-    """With --like, the earlier model's options say how the tables are read."""
-    if (like := given.get("like")) is None:
-        return given
-    earlier = like if isinstance(like, Model) else load_model(like)
-    return FitOptions.passed_on(earlier.options) | {n: v for n, v in given.items() if v is not None}
 
 
 def _search(

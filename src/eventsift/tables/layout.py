@@ -95,11 +95,11 @@ class Layout:
 
     def needed(self, keep: Collection[str] | None = None) -> set[str]:
         """The columns to read or join for `keep` (by default, every usable column)."""
-        return self._needed("rows", keep) | self._needed("events", keep)
+        return self.needed_in("rows", keep) | self.needed_in("events", keep)
 
     def read_columns(self) -> list[str]:
         """The columns of the rows that `read_rows` gives, besides the time, label and weight."""
-        return self._outputs("rows")
+        return self.outputs("rows")
 
     def read_rows(
         self, source: Source, sides: Sides, *, labelled: bool
@@ -128,7 +128,7 @@ class Layout:
         """Typed rows for bare entity ids: what the joins know, and null for the rest."""
         assert self.entity is not None
         blank = pl.DataFrame({_PLACE: pl.repeat(None, len(ids), eager=True)})
-        own = [pl.lit(None, column.dtype).alias(column.name) for column in self._own("rows")]
+        own = [pl.lit(None, column.dtype).alias(column.name) for column in self.own_inputs("rows")]
         frame = blank.with_columns(own).with_columns(as_text(ids).alias(self.entity))
         frame = self._joined("rows", frame, sides, table=None)
         labels = self._labels(RawTable(blank, "the ids"), labelled=False)
@@ -171,13 +171,13 @@ class Layout:
     def _raw(self, source: Source | RawTable, name: str) -> RawTable:
         return read_table(source, name=name, encoding=self.encoding)
 
-    def _time(self, target: Target) -> str | None:
+    def time_of(self, target: Target) -> str | None:
         return self.rows_time if target == "rows" else self.events_time
 
     def _in_log(self, name: str) -> str:
         return self.events_entity if self.events_entity and name == self.entity else name
 
-    def _outputs(self, target: Target, keep: Collection[str] | None = None) -> list[str]:
+    def outputs(self, target: Target, keep: Collection[str] | None = None) -> list[str]:
         """The columns of a typed frame, under their names in the files."""
         usable = self.rows if target == "rows" else self.events
         names = [c.key or c.name for c in usable.values() if keep is None or c.name in keep]
@@ -187,23 +187,25 @@ class Layout:
             names, keys = list(map(self._in_log, names)), [self.events_entity, self.event_id]
         return list(dict.fromkeys([*names, *filter(None, keys)]))
 
-    def _needed(self, target: Target, keep: Collection[str] | None = None) -> set[str]:
+    def needed_in(self, target: Target, keep: Collection[str] | None = None) -> set[str]:
         usable = self.rows if target == "rows" else self.events
-        needed = {*self._outputs(target, keep), *filter(None, [self._time(target)])}
+        needed = {*self.outputs(target, keep), *filter(None, [self.time_of(target)])}
         needed |= {c.name for c in usable.values() if c.key and (keep is None or c.name in keep)}
         for join in reversed(self.joins):
             if target in join.left and needed.intersection(join.brings):
                 needed.add(join.left[target])
         return needed
 
-    def _own(self, target: Target) -> list[Column]:
-        needed = self._needed(target)
+    def own_inputs(self, target: Target) -> list[Column]:
+        needed = self.needed_in(target)
         return [column for name, column in self.inputs[target].items() if name in needed]
 
     def _typed(self, target: Target, raw: RawTable, sides: Sides) -> pl.DataFrame:
-        own = [column.read(raw, raw.find(column.name, _AT_FIT)) for column in self._own(target)]
+        own = [
+            column.read(raw, raw.find(column.name, _AT_FIT)) for column in self.own_inputs(target)
+        ]
         frame = pl.DataFrame([pl.repeat(None, raw.frame.height, eager=True).alias(_PLACE), *own])
-        time = self._time(target)
+        time = self.time_of(target)
         if time and time in frame.columns:
             require_times(raw, raw.find(time, _AT_FIT), frame[time])
         frame = self._joined(target, frame, sides, table=raw.name)
@@ -215,7 +217,7 @@ class Layout:
         self, target: Target, frame: pl.DataFrame, sides: Sides, table: str | None
     ) -> pl.DataFrame:
         """Apply the joins in order. With a `table` to blame, check that their keys match."""
-        needed = self._needed(target)
+        needed = self.needed_in(target)
         for join in self.joins:
             if target not in join.left or join.left[target] not in frame.columns:
                 continue
@@ -227,7 +229,7 @@ class Layout:
             if table:
                 join.check_matches(frame[join.left[target]], target, side, table)
             if not join.many:
-                frame = join.attach(frame, target, side, self._time(target) if table else None)
+                frame = join.attach(frame, target, side, self.time_of(target) if table else None)
         return frame
 
     def _require(self, target: Target, raw: RawTable, frame: pl.DataFrame, name: str) -> None:
@@ -250,8 +252,8 @@ class Layout:
 
     def _finish(self, target: Target, frame: pl.DataFrame) -> pl.DataFrame:
         present = set(frame.columns)
-        columns = [frame[name] for name in (*self._outputs(target), _PLACE) if name in present]
-        if time := self._time(target):
+        columns = [frame[name] for name in (*self.outputs(target), _PLACE) if name in present]
+        if time := self.time_of(target):
             columns.append(frame[time].alias(TIME))
         typed = pl.DataFrame(columns)
         if target == "events" and self.events_entity and self.entity:

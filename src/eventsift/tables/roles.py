@@ -1,5 +1,7 @@
 """Infer a column's role from its values. Names, formats and the order of rows play no part."""
 
+from typing import cast
+
 import numpy as np
 import polars as pl
 
@@ -26,7 +28,8 @@ def infer_column(raw: RawTable, source: str, name: str, time_format: str | None)
         return column
 
     # Counting millions of different values is slow, and a share of them tells as much.
-    share = _MOST_TALLIED / series.approx_n_unique() if len(series) > _MOST_TALLIED else 1
+    values = cast(int, series.approx_n_unique()) if len(series) > _MOST_TALLIED else 1
+    share = _MOST_TALLIED / max(values, 1)
     some = series if share >= 1 else series.filter(series.hash() < int(share * 2**64))
     tally = some.alias("value").value_counts()
     text = as_text(tally["value"])

@@ -269,7 +269,7 @@ def _pick(values: np.ndarray, places: np.ndarray, absent: Any, out: np.ndarray) 
     return out
 
 
-def pick(values: np.ndarray, places: np.ndarray, absent: float | np.generic) -> np.ndarray:
+def pick(values: np.ndarray, places: np.ndarray, absent: Any) -> np.ndarray:
     """`values[places]`, with `absent` where the place is -1."""
     if not len(values):
         return np.full((len(places), *values.shape[1:]), absent, values.dtype)

@@ -89,7 +89,7 @@ class Recall(Sweep):
         return self._bisected(np.maximum(self.now, NEVER + over) - over) if over else self.begin
 
     def _carried(self, name: str, absent: object) -> np.ndarray:
-        return pick(self.old[name], self.place, absent)  # type: ignore[arg-type]
+        return pick(self.old[name], self.place, absent)
 
     @cached_property
     def _read_again(self) -> Sweep:
@@ -170,8 +170,8 @@ class Recall(Sweep):
 
         def onwards(cut: int, backwards: bool) -> Runs:
             origins = _bisect(self.old["times"], begins, ends, np.full(len(begins), cut))
-            runs = (size - origins, size - begins) if backwards else (origins, ends)
-            return *runs, _nothing(len(begins))
+            first, last = (size - origins, size - begins) if backwards else (origins, ends)
+            return first, last, _nothing(len(begins))
 
         behind, ahead = _nothing(len(cuts)), _nothing(len(cuts))
         for cut in np.unique(cuts[lo < self.old_hi]):

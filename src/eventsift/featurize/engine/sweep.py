@@ -117,7 +117,7 @@ class Sweep:
         """Per key, what stands for the events too old to be remembered one by one."""
         blank = np.asarray(absent, dtype)
         if self.memory:
-            return pick(self.memory[name], self.places, blank)  # type: ignore[arg-type]
+            return pick(self.memory[name], self.places, blank)
         return np.full((len(self.keys), *blank.shape), blank)
 
     def line_up(self, name: str, values: np.ndarray) -> np.ndarray:

@@ -31,7 +31,8 @@ def over_everything(
     """
     layout, settings, searched = study.layout, study.settings, study.engine
     tables, sets = searched.freeze(inputs.nodes), set_columns(layout, shelved.thin.sides)
-    blank = shelved.thin.blank().history(positives_only=False).keeping(kept)
+    empty = {name: table.clear() for name, table in shelved.thin.parts().items()}
+    blank = shelved.thin.holding(empty).history(positives_only=False).keeping(kept)
     engine = replace(worker_for(blank, sets, searched.release, tables), threads=settings.threads)
     disk = OnDisk(engine, shape_of(layout, blank), inputs.nodes)
     drawing = Drawing(due, settings.seed, ranking=layout.group is not None)
@@ -39,7 +40,7 @@ def over_everything(
     drawing = replace(drawing, shares=shares)
 
     def store(piece: int) -> tuple[pl.DataFrame, np.ndarray]:
-        history = shelved.history(piece, settings.positives_only)
+        history = shelved.history(piece)
         asked, stored = history.rows.filter(drawing.drawn(history.rows)), history.keeping(kept)
         for name, table in ((ROWS, stored.rows), (EVENTS, stored.events)):
             if table is not None:

@@ -6,7 +6,7 @@ from typing import Self
 from eventsift.errors import InputError
 from eventsift.pipeline.large.sampling import KeyDraw, in_words
 from eventsift.pipeline.large.shelving import Shelved
-from eventsift.pipeline.options import FitOptions, thread_count
+from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import Tables, read_test
 from eventsift.progress import say
 from eventsift.tables import Files, RawTable, Source
@@ -21,8 +21,9 @@ _THIN = 200_000  # Rows of each table from which the sample is planned.
 @dataclass(frozen=True, eq=False)
 class Reading:
     searched: Tables
-    everything: Tables | Shelved | None = None  # None if the search sees everything.
-    words: str = ""  # What it sees otherwise.
+    whole: Tables | None = None  # Where those are a sample: everything, in memory
+    shelved: Shelved | None = None  # or on disk.
+    words: str = ""  # How the sample was drawn.
 
     @classmethod
     def of(cls, source: Source, options: FitOptions) -> Self:
@@ -40,25 +41,20 @@ class Reading:
         thinned = {name: raw.thinned(most[name]) for name, raw in files.raw.items()}
         thin = Tables.of(replace(files, raw=thinned), test and test.thinned(_THIN), options)
         draw = KeyDraw.of(thin, sizes, (SAMPLE, 4 * SAMPLE), options.seed)
-        everything: Tables | Shelved
+        whole = shelved = None
         if size <= MOST_HELD:
-            everything = Tables.of(files, test, options)
+            whole = Tables.of(files, test, options)
             if min(draw.shares) > 0.7:
-                return cls(everything)
-            drawn = {name: draw(name, table) for name, table in everything.parts().items()}
+                return cls(whole)
+            drawn = {name: draw(name, table) for name, table in whole.parts().items()}
         else:
             _check_possible(options, size)
-            everything = Shelved(thin, sizes, thread_count(options.threads))
+            shelved = Shelved(thin, sizes, options)
             del files, test, thinned  # Each raw table is freed once it is shelved.
-            drawn = {
-                name: everything.add(
-                    name, raws.pop(name), draw, positives_only=options.positives_only
-                )
-                for name in reversed(sizes)
-            }
+            drawn = {name: shelved.add(name, raws.pop(name), draw) for name in reversed(sizes)}
         words = in_words(sum(table.height for table in drawn.values()), size, draw.key)
         say(f"Searching on {words}.")
-        return cls(replace(thin, **drawn), everything, words)  # type: ignore[arg-type]
+        return cls(thin.holding(drawn), whole, shelved, words)
 
 
 def _check_possible(options: FitOptions, size: int) -> None:
