@@ -22,6 +22,14 @@ from stages import COMMAND, calls, simulate
 
 import eventsift
 
+# Long windows on a key with 50 values, so that 100 rows ask about nearly every event.
+BUSY = [
+    {"kind": "count", "by": ["shop"], "over": "7d"},
+    {"kind": "mean", "of": "amount", "by": ["shop"], "over": "7d"},
+    {"kind": "distinct", "of": "card", "by": ["shop"], "over": "7d"},
+    {"kind": "label_rate", "by": ["shop"], "over": "7d"},
+]
+
 
 def seconds(work: Callable[[], object], repeats: int) -> float:
     """The median, after one run that warms the caches."""
@@ -43,18 +51,20 @@ def help_against_polars() -> None:
     print(f"--help {ours:.3f} s, import polars {theirs:.3f} s: {ours / theirs:.2f} (at most 1)")
 
 
-def scoring_against_history(folder: Path) -> None:
+def scoring_against_history(folder: Path, title: str, **first: object) -> None:
     """One set of features and learners, on a short and on a long history."""
     taken, like = {}, None
     for size in (70_000, 7_000_000):
         rows = payments(size + 100, 0)
-        options = {"label": "label", "id": "id", "time": "time", "like": like}
+        options = {"label": "label", "id": "id", "time": "time"} | (
+            {"like": like} if like else first
+        )
         like = eventsift.fit(rows.head(size), **options, out=folder / "model")
         later = rows.tail(100).with_columns(pl.col("time") + 3600)
         taken[size] = seconds(partial(eventsift.load(folder / "model").predict, later), 9)
     short, long = taken.values()
     print(
-        f"100 rows with 70,000 events {short * 1000:.0f} ms, with 7M {long * 1000:.0f} ms: "
+        f"100 rows, {title}: 70,000 events {short * 1000:.0f} ms, 7M {long * 1000:.0f} ms: "
         f"{long / short:.2f} (at most 2)"
     )
 
@@ -84,7 +94,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         help_against_polars()
         entity_profile((arguments.keep or Path(scratch)) / "auction_bids-1")
-        scoring_against_history(Path(scratch))
+        scoring_against_history(Path(scratch), "default model")
+        scoring_against_history(Path(scratch), "busy windows", features=BUSY, label_delay="3d")
 
 
 if __name__ == "__main__":

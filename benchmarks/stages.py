@@ -11,6 +11,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import polars as pl
@@ -109,7 +111,8 @@ def main() -> None:
         for name in arguments.names or GENERATORS:
             folder = (arguments.keep or Path(scratch)) / f"{name}-{arguments.size:g}"
             if not (folder / "task.json").exists():
-                simulate(name, arguments.size, folder)
+                with ProcessPoolExecutor(1, get_context("spawn")) as apart:  # Its memory goes too.
+                    apart.submit(simulate, name, arguments.size, folder).result()
             for through in arguments.through.split(","):
                 measure(name, folder, through)
 
