@@ -30,10 +30,16 @@ def limit(monkeypatch, held=1000):
 @pytest.fixture
 def large(monkeypatch):
     limit(monkeypatch)
+    monkeypatch.setattr("eventsift.pipeline.large.pieces.Pieces.history", never)
+
+
+def never(pieces):
+    raise AssertionError("The whole history was loaded.")
 
 
 def held_whole(model):
-    return replace(model, state=replace(model.state, pieces=None))
+    pieces = model.state.pieces
+    return replace(model, state=replace(model.state, pieces=None, read_history=pieces.history))
 
 
 def same(got, expected):

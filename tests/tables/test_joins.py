@@ -142,3 +142,18 @@ def test_far_fewer_matches_stop_scoring_but_a_few_new_keys_do_not():
     assert few["ads.v"].null_count() == 100
     with pytest.raises(InputError, match=r"only 2 of 52.*--join ads=FILE"):
         layout.read_rows(pl.DataFrame({"k": range(48, 100)}), sides, labelled=False)
+
+
+@pytest.mark.parametrize("key", ["k", "k@at"])
+def test_a_long_side_table_joins_a_few_rows_as_a_short_one_does(key, monkeypatch):
+    rows = {"k": ["3", "nobody", None, "3", "40"], "t": [5, 5, 5, 9, 1]}
+    side = {"k": list(map(str, range(50))), "at": [2] * 50, "v": [n / 2 for n in range(50)]}
+    if "@" in key:
+        side = pl.concat(
+            [pl.DataFrame(side), pl.DataFrame(side | {"at": [7] * 50, "v": [-1.5] * 50})]
+        )
+    options = TableOptions(join=((pl.DataFrame(side), key),), time="t")
+    expected = learn_layout(options, pl.DataFrame(rows))[2]
+    monkeypatch.setattr("eventsift.tables.sides._LONG", 1)
+    assert_frame_equal(learn_layout(options, pl.DataFrame(rows))[2], expected)
+    assert expected["v"][0] == 1.5

@@ -3,7 +3,9 @@
 import argparse
 import atexit
 import os
+import signal
 import sys
+import threading
 from collections.abc import Sequence
 
 from eventsift.cli import demo, drift, evaluate, explain, features, fit, predict, rings, serve
@@ -35,6 +37,12 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _interrupt(*_: object) -> None:
+    """Polars raises one of its own. A second would break into the tidying up."""
+    if not isinstance(sys.exception(), KeyboardInterrupt):
+        raise KeyboardInterrupt
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = build_parser()
     options = vars(parser.parse_args(arguments))
@@ -52,6 +60,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.get("threads", 0) > 0:
         for name in ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
             os.environ[name] = str(options["threads"])
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, _interrupt)
     try:
         options.pop("run")(options)
     except InputError as error:

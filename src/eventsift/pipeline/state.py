@@ -90,13 +90,13 @@ class State:
         """The history's rows, with at least those of these columns that they have."""
         return self.pieces.whole("rows", columns) if self.pieces else self.history.rows
 
-    def logs(self) -> Iterator[pl.DataFrame | None]:
+    def logs(self) -> Iterator[pl.DataFrame]:
         """The history's events, a part at a time."""
-        if not self.pieces:
-            yield self.history.events
-            return
-        for piece in range(self.pieces.count):
-            yield self.pieces.piece(piece, ["events"]).events
+        pieces = self.pieces
+        parts = (
+            (pieces.piece(n, ["events"]) for n in range(pieces.count)) if pieces else [self.history]
+        )
+        return (part.events for part in parts if part.events is not None)
 
     @cached_property
     def recalled(self) -> dict[str, Cache]:

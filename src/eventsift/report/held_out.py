@@ -15,8 +15,9 @@ def _key(model: Model, name: str) -> pl.Series:
 
 
 def held_history(model: Model) -> History:
-    """Only its columns, where the history is too large for the model's folder."""
-    return model.state.blank if model.state.outside else model.state.history
+    """Only its columns, where the history is too large to hold."""
+    state = model.state
+    return state.blank if state.outside or state.pieces else state.history
 
 
 def scored_of(model: Model) -> Scored:
@@ -35,13 +36,15 @@ def scored_of(model: Model) -> Scored:
 
 
 def _groups(model: Model) -> np.ndarray | None:
-    layout, rows = model.layout, held_history(model).rows
-    if not layout.group or (layout.id and not rows.height):
+    layout = model.layout
+    if not layout.group or (layout.id and model.state.outside):
         return None
     keys = pl.DataFrame([_key(model, name) for name in layout.keys])
     copy = keys.select(pl.int_range(pl.len()).over(pl.struct(pl.all()))).to_series()
     if layout.group not in keys.columns:
+        rows = model.state.held_rows([layout.keys[0], layout.group])
         known = pl.DataFrame([rows[layout.keys[0]], rows[layout.group]])
+        known = known.join(keys, on=layout.keys[0], how="semi")
         known = known.filter(known[layout.keys[0]].is_first_distinct())
         keys = keys.join(known, on=layout.keys[0], how="left", maintain_order="left")
     pairs = pl.DataFrame({"group": keys[layout.group], "copy": copy})
@@ -53,11 +56,12 @@ def times_of(model: Model) -> tuple[np.ndarray, str] | None:
     layout = model.layout
     if layout.rows_time:
         return model.held_out["time"].to_numpy() / 1e9, "time"
-    events, entity = held_history(model).events, layout.entity
-    if events is None or TIME not in events.columns or not entity or entity not in layout.keys:
+    entity = layout.entity
+    if not layout.events_time or model.state.outside or not entity or entity not in layout.keys:
         return None
     asked = pl.DataFrame({"id": _key(model, entity)})
-    log = pl.DataFrame({"id": events[entity], "time": events[TIME]})
-    first = log.join(asked, on="id", how="semi").group_by("id").min()
+    logs = (pl.DataFrame({"id": log[entity], "time": log[TIME]}) for log in model.state.logs())
+    firsts = [log.join(asked, on="id", how="semi").group_by("id").min() for log in logs]
+    first = pl.concat(firsts).group_by("id").min()
     times = asked.join(first, on="id", how="left", maintain_order="left")["time"]
     return (times / 1e9).to_numpy(), f"first event of the {entity}"

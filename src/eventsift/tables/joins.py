@@ -104,11 +104,6 @@ class Join:
         return replace(cls(**data), columns=columns)
 
 
-def rows_for(keys: pl.Series, side: pl.DataFrame) -> pl.DataFrame:
-    """A longer side table is cut down to these keys, since a join would first index all of it."""
-    return side.filter(side[KEY].is_in(keys.implode())) if side.height > 2 * len(keys) else side
-
-
 def count_matches(keys: pl.Series, side: pl.DataFrame) -> tuple[int, int]:
     """How many of the keys the side table has, and how many there are."""
-    return int(keys.is_in(rows_for(keys, side)[KEY].implode()).sum()), len(keys)
+    return int(keys.is_in(side[KEY].implode()).sum()), len(keys)

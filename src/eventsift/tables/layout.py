@@ -9,7 +9,7 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.tables.clock import Clock, require_times
 from eventsift.tables.columns import LABEL, TIME, WEIGHT, Column
-from eventsift.tables.joins import Join, Target, rows_for
+from eventsift.tables.joins import Join, Target
 from eventsift.tables.labels import Classes, read_weights
 from eventsift.tables.raw import RawTable, match_column
 from eventsift.tables.reading import Source, read_table
@@ -221,11 +221,11 @@ class Layout:
         for join in self.joins:
             if target not in join.left or join.left[target] not in frame.columns:
                 continue
-            side = sides.tables[join.name]
-            side = side.drop(set(join.brings) - needed.difference(frame.columns), strict=False)
-            if not set(join.brings).intersection(side.columns):
+            wanted = needed.difference(frame.columns).intersection(join.brings)
+            if wanted.isdisjoint(sides.tables[join.name].columns):
                 continue
-            side = rows_for(frame[join.left[target]], side)
+            side = sides.rows_for(join.name, frame[join.left[target]])
+            side = side.drop(set(join.brings) - wanted, strict=False)
             if table:
                 join.check_matches(frame[join.left[target]], target, side, table)
             if not join.many:

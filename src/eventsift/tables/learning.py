@@ -52,7 +52,7 @@ class Files:
             _say_roles(raw, layout.rows if target == "rows" else layout.events)
         sides = Sides(layout, tables)
         layout = replace(layout, joins=tuple(_measured(j, sides, files) for j in layout.joins))
-        return cls(files, Sides(layout, tables))
+        return cls(files, replace(sides, layout=layout))
 
     @property
     def layout(self) -> Layout:
@@ -195,7 +195,7 @@ def _measured(join: Join, sides: Sides, files: dict[Target, RawTable]) -> Join:
     for target, key in join.left.items():
         raw = files[target].thinned(_MOST_MATCHED)
         keys = sides.layout.read_key(target, key, raw, sides)
-        found, total = count_matches(keys.drop_nulls().unique(), sides.tables[join.name])
+        found, total = count_matches(keys.drop_nulls().unique(), sides.rows_for(join.name, keys))
         matched[target] = found / max(total, 1)
         message = (
             f"Joined {join.name} to {files[target].name}{' as sets' if join.many else ''}: "

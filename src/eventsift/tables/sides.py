@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 
 from eventsift.errors import InputError
@@ -21,11 +22,28 @@ from eventsift.tables.reading import Source, read_table
 if TYPE_CHECKING:
     from eventsift.tables.layout import Layout
 
+_LONG = 50_000
+
 
 @dataclass(frozen=True, eq=False)
 class Sides:
     layout: Layout
     tables: dict[str, pl.DataFrame]  # By the name of the join, in the layout's order.
+    _indexes: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, repr=False)
+
+    def rows_for(self, name: str, keys: pl.Series) -> pl.DataFrame:
+        """A table with at least the rows of these keys. A join would index all of it each time."""
+        table = self.tables[name]
+        if table.height < max(4 * len(keys), _LONG):
+            return table
+        if name not in self._indexes:
+            hashes = table[KEY].hash()
+            order = hashes.arg_sort()
+            self._indexes[name] = hashes.gather(order).to_numpy(), order.to_numpy()
+        (known, places), asked = self._indexes[name], np.unique(keys.hash().to_numpy())
+        first, last = (np.searchsorted(known, asked, side) for side in ("left", "right"))
+        found = pl.int_ranges(pl.Series(first), pl.Series(last), eager=True).explode().drop_nulls()
+        return table[np.sort(places[found.to_numpy()])]
 
     def sets(self, column: str) -> pl.DataFrame:
         """The members of a set-valued column: key, value and weight, sorted by key and value."""
@@ -38,14 +56,15 @@ class Sides:
     def unchecked(self) -> Sides:
         """For a part of a table, which may well hold only keys that the side tables lack."""
         joins = tuple(replace(join, matched={}) for join in self.layout.joins)
-        return Sides(replace(self.layout, joins=joins), self.tables)
+        return replace(self, layout=replace(self.layout, joins=joins))
 
     def refreshed(self, layout: Layout, updates: Iterable[str | tuple[str, Source]]) -> Sides:
         """Add rows to side tables. They replace those with the same key (and time, if dated)."""
-        tables = dict(self.tables)
+        tables, indexes = dict(self.tables), dict(self._indexes)
         for update in updates:
             name, source = split_name(update) if isinstance(update, str) else update
             join = _named(layout.joins, name, source)
+            indexes.pop(join.name, None)
             held = tables[join.name]
             held = held.drop(set(join.brings) - layout.needed(), strict=False)
             raw = read_table(source, name=f"the table {join.name!r}", encoding=layout.encoding)
@@ -53,7 +72,7 @@ class Sides:
             same = [KEY, TIME] if join.at else [KEY]
             kept = held.join(fresh, on=same, how="anti", maintain_order="left")
             tables[join.name] = pl.concat([kept, fresh], how="diagonal")
-        return Sides(layout, tables)
+        return Sides(layout, tables, indexes)
 
     def save(self, folder: str | os.PathLike[str], keep: Collection[str]) -> None:
         """Store the columns in `keep`, and those that keys, times and later joins come from."""
