@@ -3,6 +3,7 @@
 import gc
 import tempfile
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -142,6 +143,12 @@ def test_nor_does_a_leak_in_the_log_keep_events_from_it(large):
     model = quick_fit(rows, entity="user", events=log.drop("bad"), features=own, **QUICK)
     assert list(model.summary["left_out"]) == ["banned"]
     same(model.features(rows, events=log), model.features(rows))
+
+
+def test_a_disk_without_room_is_named_before_the_work(large, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(InputError, match=r"GiB of working files.*TMPDIR"):
+        quick_fit(payments(5000), time="time")
 
 
 def test_a_bad_cell_is_named_by_its_row_in_the_file(large):

@@ -24,6 +24,13 @@ def _stamp(file: Path) -> tuple[int, int] | None:
     return (file.stat().st_size, file.stat().st_mtime_ns) if file.exists() else None
 
 
+def _bytes(scan: pl.LazyFrame) -> int:
+    """In memory, at least."""
+    sizes = {pl.String: 16, pl.Float32: 4, pl.Boolean: 0}
+    row = sum(sizes.get(type(dtype), 8) for dtype in scan.collect_schema().dtypes())
+    return row * scan.select(pl.len()).collect().item()
+
+
 @dataclass(frozen=True, eq=False)
 class Pieces:
     folder: Path
@@ -59,11 +66,13 @@ class Pieces:
     def whole(self, table: str, columns: Collection[str] | None = None) -> pl.DataFrame:
         scan = self._scan(table, range(self.count))
         names = [n for n in scan.collect_schema() if columns is None or n in columns]
-        cells = scan.select(pl.len()).collect().item() * len(names)
-        check_room(12 * cells, f"Holding all of the model's {table}")
-        return scan.select(pl.selectors.by_name(names)).collect(engine="in-memory")
+        scan = scan.select(pl.selectors.by_name(names))
+        check_room(_bytes(scan), f"Holding all of the model's {table}")
+        return scan.collect(engine="in-memory")
 
     def history(self) -> History:
+        size = sum(_bytes(self._scan(table, range(self.count))) for table in self.tables)
+        check_room(size, "Holding all of the model's history")
         return History(*map(self.whole, self.tables))
 
     def copy_to(self, folder: Path) -> None:
