@@ -143,7 +143,7 @@ def test_positives_only_take_their_unknowns_from_the_log(spark, tmp_path):
     known = labels.filter(pl.col("bad") == 1).sample(300, seed=0)
     log.write_parquet(events := tmp_path / "log.parquet")
     spark.conf.set("spark.eventsift.pieceRows", 5000)
-    spark.conf.set("spark.eventsift.sampleRows", 5000)
+    spark.conf.set("spark.eventsift.sampleRows", 2000)
     given = [{"kind": "distinct", "of": "ip", "by": ["user"], "whole": True}]
     options = {"label": "bad", "entity": "user", "time": "time", "features": given, "bags": 2}
     model = eventsift.fit(known, events=events, positives_only=True, spark=spark, **options | QUICK)
@@ -151,6 +151,7 @@ def test_positives_only_take_their_unknowns_from_the_log(spark, tmp_path):
     scores = model.predict(unlabelled=True, events=events).join(labels, on="user")
     assert scores.height == 1200
     assert scores.select(pl.corr("score", "bad")).item() > 0.25
+    assert 0.1 < scores["flag"].mean() < 0.7  # The sample's threshold holds for everyone.
 
 
 def test_the_manuals_examples_run(spark, tmp_path, monkeypatch):

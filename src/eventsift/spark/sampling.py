@@ -29,6 +29,7 @@ from eventsift.tables.raw import match_column
 
 TEST = "test"
 _LABELLED_SHARE = 0.8  # Of the sample, where both labelled keys and others abound.
+_KNOWN_SHARE = 0.1  # The same with positives only, where the others are the negatives.
 _LARGEST_SHARE = 0.05  # A key larger than this would crowd out the rest.
 _TALLY = pl.DataFrame(schema={"key": int, "labelled": bool, "size": int, "chance": float})
 
@@ -97,7 +98,7 @@ def sample_keys(cluster: Cluster, inputs: Inputs, options: FitOptions) -> KeySam
     shared = cluster.share(for_executors(tables.layout, tables.sides))
     chosen, large, keys = np.empty(0, np.uint64), np.empty(0, np.uint64), 0
     if key:
-        chosen, large, keys = _choose(inputs, shared, key, most, seed)
+        chosen, large, keys = _choose(inputs, shared, key, seed, options.positives_only)
     drawn, share = cluster.share((chosen, large)), most / inputs.size
     has_log = inputs.events is not None
 
@@ -143,9 +144,11 @@ def _digests(sides: Sides, key: str | None, tag: str, raw: RawTable) -> np.ndarr
 
 
 def _choose(
-    inputs: Inputs, sides: Broadcast[Sides], key: str, most: int, seed: int
+    inputs: Inputs, sides: Broadcast[Sides], key: str, seed: int, positives_only: bool
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """The sorted digests of the keys drawn and of those too large; and how many keys there are."""
+    cluster = inputs.rows.cluster
+    most = cluster.sample_rows
 
     def tally(tag: str, raw: RawTable) -> pl.DataFrame:
         layout = sides.value.layout
@@ -173,12 +176,14 @@ def _choose(
     frames = [as_frame(pieces, _TALLY) for pieces in tallies]
     by_key = reduce(DataFrame.union, frames).groupBy("key", "chance")
     totals = by_key.agg(F.max("labelled").alias("labelled"), F.sum("size").alias("size"))
-    keys = inputs.rows.cluster.keep(totals)
+    keys = cluster.keep(totals)
     large = F.col("size") > _LARGEST_SHARE * most
     sizes = {True: 0, False: 0} | dict(
         keys.filter(~large).groupBy("labelled").sum("size").collect()
     )
-    labelled = min(sizes[True], max(_LABELLED_SHARE * most, most - sizes[False]))
+    even = sizes[True] / max(sum(sizes.values()), 1)
+    wanted = max(_KNOWN_SHARE, even) if positives_only else _LABELLED_SHARE
+    labelled = min(sizes[True], max(wanted * most, most - sizes[False]))
     quotas = {True: labelled, False: most - labelled}
     shares = {kind: quotas[kind] / max(size, 1) for kind, size in sizes.items()}
     drawn = F.col("chance") < F.when(F.col("labelled"), shares[True]).otherwise(shares[False])

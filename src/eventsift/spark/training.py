@@ -99,5 +99,7 @@ def trained(world: World, drawing: Drawing, model: Model, study: Study) -> Ensem
     sample = Sample(study, (2 * rows.height,) * 3)  # Room for all: it is thinned already.
     assert drawing.shares is not None
     sample.offset = float(np.log(drawing.shares[0] / drawing.shares[1]))
+    if study.settings.positives_only:  # Bags mix the classes alike, however many are unknown.
+        sample.offset = model.ensemble.offset
     ensemble = train(replace(recipe, pseudo_labels=False), sample)
     return boosted_on_cluster(ensemble, sample, computed.only([_ALL])) if everywhere else ensemble
