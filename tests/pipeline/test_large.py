@@ -123,6 +123,7 @@ def test_entities_with_only_positives(large, monkeypatch):
     }
     scores = model.predict(unlabelled=True)
     assert scores.height == 2200
+    assert 0.1 < scores["flag"].mean() < 0.7  # The sample's threshold holds for everyone.
     monkeypatch.undo()
     same(held_whole(model).predict(scores.select("user")), scores)
 

@@ -145,6 +145,7 @@ def _pick_learners(sample: Sample, recipe: Recipe, method: str | None, budget: B
         calibration=calibration,
         threshold=threshold,
         pseudo_labels=pseudo_labels,
+        offset=sample.offset,
     )
 
 

@@ -86,7 +86,9 @@ def train(recipe: Recipe, sample: Sample, *, most_bags: int | None = None) -> En
     jobs = [(m, bag, n) for m, n in zip(recipe.members, counts, strict=True) for bag in range(n)]
     trained = iter(side_by_side(fit, jobs, between))
     learners = [[next(trained) for _ in range(count)] for count in counts]
-    return Ensemble(recipe, learners, sample.offset, sample.graph(recipe.inputs)[0])
+    # With positives only, bags mix the classes alike, however the sample was thinned.
+    offset = recipe.offset if settings.positives_only else sample.offset
+    return Ensemble(recipe, learners, offset, sample.graph(recipe.inputs)[0])
 
 
 def _bags(member: Member, sample: Sample) -> int:

@@ -40,6 +40,7 @@ class Recipe:
     pseudo_labels: bool = False
     left_out: dict[str, str] = field(default_factory=dict)  # Columns, with the reason.
     findings: dict[str, Any] = field(default_factory=dict, compare=False)  # For the summary.
+    offset: float = field(default=0.0, compare=False)  # The contest's sample's. Not stored.
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -17,7 +17,7 @@ from eventsift.featurize.engine.digests import digest_column, find_sorted, unifo
 from eventsift.featurize.engine.frames import UNIT
 from eventsift.featurize.staged.plan import EVENTS, ROWS
 from eventsift.pipeline.history import identify_rows
-from eventsift.pipeline.large.sampling import LARGEST_SHARE, key_of, shares_of_keys
+from eventsift.pipeline.large.sampling import LABELLED_SHARE, LARGEST_SHARE, key_of, shares_of_keys
 from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import Tables
 from eventsift.progress import log
@@ -28,6 +28,7 @@ from eventsift.tables import RawTable, Sides, Source, learn_layout
 from eventsift.tables.raw import match_column
 
 TEST = "test"
+_KNOWN_SHARE = 0.1  # Of the sample, for known positives, since the others are the negatives.
 _TALLY = pl.DataFrame(schema={"key": int, "labelled": bool, "size": int, "chance": float})
 
 
@@ -95,7 +96,7 @@ def sample_keys(cluster: Cluster, inputs: Inputs, options: FitOptions) -> KeySam
     shared = cluster.share(tables.sides.unchecked())
     chosen, large, keys = np.empty(0, np.uint64), np.empty(0, np.uint64), 0
     if key:
-        chosen, large, keys = _choose(inputs, shared, key, most, seed)
+        chosen, large, keys = _choose(inputs, shared, key, seed, options.positives_only)
     drawn, share = cluster.share((chosen, large)), most / inputs.size
     has_log = inputs.events is not None
 
@@ -130,9 +131,11 @@ def _digests(sides: Sides, key: str | None, tag: str, raw: RawTable) -> np.ndarr
 
 
 def _choose(
-    inputs: Inputs, sides: Broadcast[Sides], key: str, most: int, seed: int
+    inputs: Inputs, sides: Broadcast[Sides], key: str, seed: int, positives_only: bool
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """The sorted digests of the keys drawn and of those too large; and how many keys there are."""
+    cluster = inputs.rows.cluster
+    most = cluster.sample_rows
 
     def tally(tag: str, raw: RawTable) -> pl.DataFrame:
         layout = sides.value.layout
@@ -160,12 +163,14 @@ def _choose(
     frames = [as_frame(pieces, _TALLY) for pieces in tallies]
     by_key = reduce(DataFrame.union, frames).groupBy("key", "chance")
     totals = by_key.agg(F.max("labelled").alias("labelled"), F.sum("size").alias("size"))
-    keys = inputs.rows.cluster.keep(totals)
+    keys = cluster.keep(totals)
     large = F.col("size") > LARGEST_SHARE * most
     sizes = {True: 0, False: 0} | dict(
         keys.filter(~large).groupBy("labelled").sum("size").collect()
     )
-    shares = shares_of_keys(sizes[True], sizes[False], most)
+    even = sizes[True] / max(sum(sizes.values()), 1)
+    wanted = max(_KNOWN_SHARE, even) if positives_only else LABELLED_SHARE
+    shares = shares_of_keys(sizes[True], sizes[False], most, wanted)
     drawn = F.col("chance") < F.when(F.col("labelled"), shares[0]).otherwise(shares[1])
 
     def digests(which: Column) -> np.ndarray:

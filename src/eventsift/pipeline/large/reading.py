@@ -40,7 +40,7 @@ class Reading:
         most = {"rows": sizes["rows"] if sizes["rows"] <= MOST_SEARCHED else _THIN, "events": _THIN}
         thinned = {name: raw.thinned(most[name]) for name, raw in files.raw.items()}
         thin = Tables.of(replace(files, raw=thinned), test and test.thinned(_THIN), options)
-        draw = KeyDraw.of(thin, sizes, (SAMPLE, 4 * SAMPLE), options.seed)
+        draw = KeyDraw.of(thin, sizes, (SAMPLE, 4 * SAMPLE), options)
         whole = shelved = None
         if size <= MOST_HELD:
             whole = Tables.of(files, test, options)

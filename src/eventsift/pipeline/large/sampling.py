@@ -8,11 +8,12 @@ import polars as pl
 
 from eventsift.featurize.engine.digests import EMPTY, digest_column, encode, find_sorted, uniform
 from eventsift.pipeline.history import units_of
+from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import Tables
 from eventsift.tables import LABEL, Layout
 
 LARGEST_SHARE = 0.05  # Of the sample. A larger key would crowd out the rest.
-_LABELLED_SHARE = 0.8  # Of the sample, where both labelled keys and others abound.
+LABELLED_SHARE = 0.8  # Of the sample, where both labelled keys and others abound.
 _ENOUGH_CASES = 5000  # Of the rarer class. The sample grows to hold this many.
 
 
@@ -27,9 +28,11 @@ def key_of(tables: Tables) -> str | None:
     return max(recurring, key=sizes.__getitem__, default=None)
 
 
-def shares_of_keys(labelled: float, others: float, most: float) -> tuple[float, float]:
+def shares_of_keys(
+    labelled: float, others: float, most: float, wanted: float
+) -> tuple[float, float]:
     """The share to draw of keys that have a label and of the rest, given the rows of each."""
-    quota = min(labelled, max(_LABELLED_SHARE * most, most - others))
+    quota = min(labelled, max(wanted * most, most - others))
     return quota / max(labelled, 1), min((most - quota) / max(others, 1), 1)
 
 
@@ -48,7 +51,9 @@ class KeyDraw:
     shares: tuple[float, float]
 
     @classmethod
-    def of(cls, thin: Tables, sizes: dict[str, int], bounds: tuple[int, int], seed: int) -> Self:
+    def of(
+        cls, thin: Tables, sizes: dict[str, int], bounds: tuple[int, int], options: FitOptions
+    ) -> Self:
         """`thin` has rows from all over tables of these sizes. The sample is within `bounds`."""
         layout, key, parts = thin.layout, key_of(thin), thin.parts()
         digests = [_digests(table, key) for table in parts.values()]
@@ -59,22 +64,26 @@ class KeyDraw:
         labels = thin.rows[LABEL]
         labelled = None
         has_label = np.ones(len(codes), bool)
-        if key and thin.rows.height == sizes["rows"]:
+        # With only positives, favouring keys that have a label would change the mix of classes.
+        if key and thin.rows.height == sizes["rows"] and not options.positives_only:
             labelled = np.unique(digests[0][labels.is_not_null().to_numpy()])
             has_label = find_sorted(labelled, codes.keys) >= 0
         positives = int((labels > 0).sum())
         rare = scales[0] * (min(positives, labels.count() - positives) or positives)
         size = totals[1:]
         wanted = (size[has_label].sum() + loose) * min(_ENOUGH_CASES / max(rare, 1), 1)
-        most = float(np.clip(wanted / _LABELLED_SHARE, *bounds))
+        most = float(np.clip(wanted / LABELLED_SHARE, *bounds))
         giant = size > LARGEST_SHARE * most
         # Without a log, a giant's rows are drawn singly, as are those that have no key.
         loose += size[giant].sum() * (thin.events is None)
         shares = shares_of_keys(
-            size[has_label & ~giant].sum() + loose, size[~has_label & ~giant].sum(), most
+            size[has_label & ~giant].sum() + loose,
+            size[~has_label & ~giant].sum(),
+            most,
+            LABELLED_SHARE,
         )
         # The seed is apart from that of the sample that is trained on.
-        return cls(layout, key, seed + 13, labelled, np.sort(codes.keys[giant]), shares)
+        return cls(layout, key, options.seed + 13, labelled, np.sort(codes.keys[giant]), shares)
 
     def __call__(self, name: str, table: pl.DataFrame) -> pl.DataFrame:
         digests = _digests(table, self.key)
