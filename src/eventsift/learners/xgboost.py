@@ -38,7 +38,7 @@ class XGBoost:
         if device != "cpu" and not xgboost.build_info()["USE_CUDA"]:
             raise no_such_device("xgboost", device)
         valid = informative(valid)
-        params = self._params(train)
+        params = self.params_for(train)
         rounds = boosting.pop_rounds("xgboost", params, stops_early=valid is not None)
         patience = boosting.patience("xgboost", params["learning_rate"])
         self._native = train.native
@@ -59,7 +59,7 @@ class XGBoost:
         if device != "cpu" and used == "cpu":
             raise no_such_device("xgboost", device)
         rounds = rounds if valid is None else booster.best_iteration + 1
-        self._booster = booster[:rounds]
+        self.booster = booster[:rounds]
         self._tuned = {"rounds": rounds, "learning_rate": params["learning_rate"]}
 
     def tuned(self) -> dict[str, Any]:
@@ -68,23 +68,23 @@ class XGBoost:
     def predict(self, rows: Dataset) -> np.ndarray:
         if not len(rows):
             return np.zeros(0)
-        return self._booster.predict(self._table(rows), output_margin=True).astype(np.float64)
+        return self.booster.predict(self._table(rows), output_margin=True).astype(np.float64)
 
     def gains(self) -> np.ndarray:
         """The gain from each input column: the numbers, then the native codes."""
-        gains = self._booster.get_score(importance_type="total_gain")
+        gains = self.booster.get_score(importance_type="total_gain")
         return np.array([gains.get(f"f{column}", 0.0) for column in range(self._columns)])
 
     def contributions(self, rows: Dataset) -> np.ndarray:
         """SHAP values in the order of `gains`, then the bias. Each row adds up to its score."""
         if not len(rows):
             return np.zeros((0, self._columns + 1))
-        shap = self._booster.predict(self._table(rows), pred_contribs=True)
+        shap = self.booster.predict(self._table(rows), pred_contribs=True)
         return boosting.with_bias(shap.astype(np.float64), self._columns)
 
     def save(self, folder: Path) -> None:
         save_state(folder, {"native": self._native, "columns": self._columns, "tuned": self._tuned})
-        (folder / _FILE).write_bytes(self._booster.save_raw("ubj"))
+        (folder / _FILE).write_bytes(self.booster.save_raw("ubj"))
 
     @classmethod
     def load(cls, folder: Path, setup: Setup) -> Self:
@@ -92,10 +92,10 @@ class XGBoost:
         learner._native, learner._columns = tuple(facts["native"]), facts["columns"]
         learner._tuned = facts["tuned"]
         model = bytearray((folder / _FILE).read_bytes())
-        learner._booster = xgboost.Booster({"nthread": openmp_threads(setup)}, model_file=model)
+        learner.booster = xgboost.Booster({"nthread": openmp_threads(setup)}, model_file=model)
         return learner
 
-    def _params(self, train: Dataset) -> dict[str, Any]:
+    def params_for(self, train: Dataset) -> dict[str, Any]:
         capacity = boosting.Capacity.of(train)
         objectives: tuple[str, ...] = (_POINTWISE,)
         if train.groups is not None:

@@ -39,10 +39,10 @@ def boosted_on_cluster(ensemble: Ensemble, sample: Sample, everything: Pieces) -
         say(f"Training {member.name} across the cluster.")
         learner: Any = copy.copy(learners[place][0])
         setup = Setup(sample.study.settings.seed, 1, "cpu", member.params | learner.tuned())
-        params = type(learner)(setup)._params(rows)
+        params = type(learner)(setup).params_for(rows)
         kinds = ["q"] * rows.numbers.shape[1] + ["c"] * len(rows.native)
         frame = _as_rows(everything, names, list(member.blind_to), rows)
-        learner._booster = _train(frame, params, kinds, everything.cluster.cores)
+        learner.booster = _train(frame, params, kinds, everything.cluster.cores)
         # The ensemble adds an offset for the thinned negatives, and here none were thinned.
         intercept = member.calibration.intercept - member.calibration.slope * ensemble.offset
         calibration = replace(member.calibration, intercept=intercept)

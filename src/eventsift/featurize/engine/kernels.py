@@ -213,21 +213,22 @@ def summarise_window(
     The clock is cut into blocks as long as the window, and `mid` is the cut inside each window.
     Events before it are folded backwards, once per block, and events after it forwards.
     """
-    longest = 0
-    for query in range(len(hi)):
-        longest = max(longest, mid[query] - lo[query])
-    behind = np.empty((longest + 1, 5))
-    _put(behind, 0, NOTHING)
-    cut, at, ahead = -1, 0, NOTHING
+    cut, at, folded = -1, 0, NOTHING
+    for query in range(len(hi) - 1, -1, -1):
+        if mid[query] != cut:
+            cut, at, folded = mid[query], mid[query], NOTHING
+        while at > lo[query]:
+            at -= 1
+            folded = add_value(folded, values[at])
+        _put(summaries, query, folded)
+    cut = -1
     for query in range(len(hi)):
         if mid[query] != cut:
-            cut, at, ahead = mid[query], mid[query], NOTHING
-            for back in range(1, cut - lo[query] + 1):
-                _put(behind, back, add_value(_get(behind, back - 1), values[cut - back]))
+            cut, at, folded = mid[query], mid[query], NOTHING
         while at < hi[query]:
-            ahead = add_value(ahead, values[at])
+            folded = add_value(folded, values[at])
             at += 1
-        _put(summaries, query, merge_summaries(_get(behind, cut - lo[query]), ahead))
+        _put(summaries, query, merge_summaries(_get(summaries, query), folded))
     return summaries
 
 

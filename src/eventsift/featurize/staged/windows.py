@@ -6,11 +6,10 @@ from functools import cache
 
 import numpy as np
 import polars as pl
-from numba import njit
 
 from eventsift.featurize.engine.evaluator import Value
 from eventsift.featurize.engine.frames import Frame
-from eventsift.featurize.engine.kernels import NOTHING, add_value, count_distinct, merge_summaries
+from eventsift.featurize.engine.kernels import count_distinct, summarise_window
 from eventsift.featurize.engine.sweep import NEVER
 from eventsift.featurize.specs import KINDS, Node, Spec
 from eventsift.featurize.staged.spill import Spill
@@ -89,31 +88,8 @@ class _Scope:
         return count_distinct(codes[start:], inside, self.lo - start, self.hi - start, counts)
 
     def summary(self) -> np.ndarray:
-        return _summarise(self.windows.lined(self.spec.of)[1], self.lo, self.mid, self.hi)
+        values, out = self.windows.lined(self.spec.of)[1], np.empty((len(self.hi), 5))
+        return summarise_window(values, self.lo, self.mid, self.hi, out)
 
     def to_rows(self, answers: np.ndarray) -> np.ndarray:
         return answers[np.argsort(self.order)]
-
-
-@njit(nogil=True)  # Not cached, since Numba would miss a change to the two kernels that it calls.
-def _summarise(values: np.ndarray, lo: np.ndarray, mid: np.ndarray, hi: np.ndarray) -> np.ndarray:
-    """The folds of the engine's `summarise_window`, without its table as long as a window."""
-    summaries = np.empty((len(hi), 5))
-    cut, at, folded = -1, 0, NOTHING
-    for query in range(len(hi) - 1, -1, -1):
-        if mid[query] != cut:
-            cut, at, folded = mid[query], mid[query], NOTHING
-        while at > lo[query]:
-            at -= 1
-            folded = add_value(folded, values[at])
-        summaries[query] = folded
-    cut = -1
-    for query in range(len(hi)):
-        if mid[query] != cut:
-            cut, at, folded = mid[query], mid[query], NOTHING
-        while at < hi[query]:
-            folded = add_value(folded, values[at])
-            at += 1
-        known, total, squares, least, most = summaries[query]
-        summaries[query] = merge_summaries((known, total, squares, least, most), folded)
-    return summaries
