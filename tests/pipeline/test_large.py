@@ -51,8 +51,20 @@ def test_any_model_scores_the_same_in_pieces(task, monkeypatch):
     rows = pl.concat([task.train.tail(300), task.test]).sample(fraction=1, shuffle=True, seed=0)
     expected = task.model.predict(rows), task.model.features(rows)
     limit(monkeypatch, held=10)
+    monkeypatch.setattr("eventsift.featurize.staged.on_disk.PIECE_ROWS", 1500)
     same(task.model.predict(rows), expected[0])
     same(task.model.features(rows), expected[1])
+
+
+def test_slices_may_cut_through_groups_whose_times_differ(ranking, monkeypatch):
+    rows = ranking.test.sample(fraction=1, shuffle=True, seed=0)
+    rows = rows.with_columns(pl.col("time") + 900 * (pl.int_range(pl.len()) % 3))
+    expected = ranking.model.features(rows), eventsift.evaluate(ranking.model, rows)
+    monkeypatch.setattr("eventsift.featurize.staged.on_disk.PIECE_ROWS", 500)
+    for held in (10**6, 10):
+        monkeypatch.setattr("eventsift.pipeline.large.reading.MOST_HELD", held)
+        same(ranking.model.features(rows), expected[0])
+        assert eventsift.evaluate(ranking.model, rows) == expected[1]
 
 
 def test_history_is_counted_over_every_row(large, monkeypatch, tmp_path):
@@ -72,6 +84,7 @@ def test_history_is_counted_over_every_row(large, monkeypatch, tmp_path):
     earlier = test.join(rows, on="card").filter(pl.col("time_right") < pl.col("time"))
     counts = test.join(earlier.group_by("payment").len(), on="payment", maintain_order="left")
     assert got["so_far"].to_list() == counts["len"].to_list()
+    assert model.predict(test.clear()).is_empty()
     assert eventsift.evaluate(model, rows.tail(2000))["trained_on"] > 500
     monkeypatch.undo()
     same(held_whole(model).predict(test, history=since), scores)
@@ -110,7 +123,7 @@ def test_ranking_leaves_out_what_needs_everyone(large, monkeypatch):
 def test_entities_with_only_positives(large, monkeypatch):
     rows, log = accounts()
     log = log.with_row_index("event")
-    known = rows.filter(pl.col("bad") == 1).head(400)
+    known = rows.filter(pl.col("bad") == 1).sample(400, seed=0)
     own = [{"name": "events", "kind": "count", "by": ["user"], "whole": True}]
     options = {"entity": "user", "time": "time", "event_id": "event", "features": own}
     events = pl.concat([log, log.head(3000)])

@@ -120,7 +120,7 @@ def test_resuming_and_replaying_agree(delayed):
 
 def test_scoring_in_pieces_changes_nothing(task, monkeypatch):
     whole = task.model.predict(task.test)
-    monkeypatch.setattr("eventsift.pipeline.batches._PIECE_CELLS", 2000)
+    monkeypatch.setattr("eventsift.pipeline.batch._PIECE_CELLS", 2000)
     assert task.model.predict(task.test).equals(whole)
 
 

@@ -23,7 +23,7 @@ def single_out(
     column = layout.entity or layout.id or layout.group
     history = with_events(model, context["events"])
     if rows is not None:
-        batch = prepare(model, rows, **context)
+        batch = prepare(model, rows, **context, in_memory=True)
         if layout.rows_time and history.events is None:  # The rows are their own log.
             history = history.plus([batch.rows], None)
     elif name is None or column is None:

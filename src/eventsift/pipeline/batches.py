@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -12,10 +13,13 @@ from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import find_sorted
 from eventsift.featurize.engine.evaluator import Engine, SetColumn
 from eventsift.featurize.engine.frames import HELD, ROW
+from eventsift.featurize.staged import on_disk
 from eventsift.pipeline.batch import Batch
 from eventsift.pipeline.familiarity import warn_if_unfamiliar
 from eventsift.pipeline.history import (
     History,
+    as_history,
+    at_group_time,
     counted_once,
     distinct,
     identify_events,
@@ -26,15 +30,17 @@ from eventsift.pipeline.history import (
     without_labels,
 )
 from eventsift.pipeline.large import reading
-from eventsift.pipeline.large.scoring import LargeBatch
-from eventsift.pipeline.large.staging import shape_of, worker_for
+from eventsift.pipeline.large.scoring import LargeBatch, Past, Slice
+from eventsift.pipeline.large.staging import worker_for
 from eventsift.pipeline.options import listed, thread_count
 from eventsift.pipeline.preparing import describes_entities
 from eventsift.progress import say
-from eventsift.tables import LABEL, TIME, Sides, Source
+from eventsift.tables import LABEL, TIME, RawTable, Sides, Source, read_table
 
 if TYPE_CHECKING:
     from eventsift.pipeline.model import Model
+
+_CHECKED_ROWS = 200_000
 
 
 def prepare(
@@ -46,10 +52,10 @@ def prepare(
     join: object = (),
     threads: int | None = None,
     labelled: bool = False,
+    in_memory: bool = False,
 ) -> Batch:
     """Without `rows`, the batch is everything in the history and the log that has no label."""
-    layout = model.layout
-    updates = listed(join)
+    layout, updates, threads = model.layout, listed(join), thread_count(threads)
     sides = model.sides.refreshed(layout, updates) if updates else model.sides
     if model.state.outside:
         state, history, events = model.state.restored(
@@ -61,30 +67,57 @@ def prepare(
             everything=rows is None,
         )
         model = replace(model, state=state)
+    state, nodes = model.state, model.ensemble.recipe.inputs.nodes
+    sets = model.sets if sides is model.sides else set_columns(layout, sides)
     added = [] if history is None else _read_history(model, history, sides)
     log = None if events is None else identify_events(layout, layout.read_events(events, sides))
     if rows is None:
-        typed = _unlabelled(model, added, log, sides)
-        keys = typed.select(typed[key] for key in layout.keys)
+        found = _unlabelled(model, added, log, sides)
+        named = pl.DataFrame([found[key] for key in layout.keys])
+        size, slices = found.height, list[Slice]([lambda: (found, named)])
     else:
-        typed, keys = layout.read_rows(rows, sides, labelled=labelled)
-        warn_if_unfamiliar(typed, model.usual)
-        typed = identify_rows(layout, typed)
-        if layout.rows_time:
-            blind = typed.with_columns(pl.lit(None, pl.Float32).alias(LABEL))
-            added.append(counted_once(layout, blind))
-    if not layout.rows_time:
-        held = find_sorted(model.held_rows, typed[ROW].to_numpy()) >= 0
-        typed = typed.with_columns(pl.Series(HELD, held))
-    state, nodes, threads = model.state, model.ensemble.recipe.inputs.nodes, thread_count(threads)
-    sets = model.sets if sides is model.sides else set_columns(layout, sides)
-    new = max(typed.height, sum(table.height for table in added)) + (0 if log is None else len(log))
-    if not state.pieces and new <= reading.MOST_HELD:
-        engine = _engine(model, typed, added, log, sets)
-        return Batch(replace(engine, threads=threads), typed, keys, len(nodes))
-    worker = replace(worker_for(state.blank, sets, state.release, state.tables), threads=threads)
-    shape = shape_of(layout, state.blank)
-    return LargeBatch(worker, typed, keys, len(nodes), nodes, shape, state, added, log)
+        raw = read_table(rows, name="the table of rows", encoding=layout.encoding)
+        size, slices = raw.frame.height, _slices(model, raw, sides, labelled)
+
+    new = size + sum(map(len, added)) + (0 if log is None else log.height)
+    if not in_memory and (state.pieces or new > reading.MOST_HELD):
+        worker = replace(
+            worker_for(state.blank, sets, state.release, state.tables), threads=threads
+        )
+        if not size:
+            return Batch(worker, *slices[0](), len(nodes))
+        return LargeBatch.of(worker, layout, nodes, Past(state, added, log, size), slices)
+    parts = [read() for read in slices]
+    typed, keys = (pl.concat(tables) for tables in zip(*parts, strict=True))
+    typed = at_group_time(layout, typed) if len(slices) > 1 else typed
+    added += [] if rows is None else as_history(layout, typed)  # Unlabelled rows are held already.
+    engine = _engine(model, typed, added, log, sets)
+    return Batch(replace(engine, threads=threads), typed, keys, len(nodes))
+
+
+def _slices(model: Model, raw: RawTable, sides: Sides, labelled: bool) -> list[Slice]:
+    """A long table is checked on rows from all over it, and then typed a slice at a time."""
+    layout, whole = model.layout, raw.frame.height <= on_disk.PIECE_ROWS
+    if not whole:
+        some = raw.thinned(_CHECKED_ROWS)
+        warn_if_unfamiliar(layout.read_rows(some, sides, labelled=False)[0], model.usual)
+        layout = replace(sides, layout=layout).unchecked().layout
+
+    def read(part: RawTable) -> tuple[pl.DataFrame, pl.DataFrame]:
+        typed, keys = layout.read_rows(part, sides, labelled=labelled)
+        if whole:
+            warn_if_unfamiliar(typed, model.usual)
+        return _marked(model, identify_rows(layout, typed)), keys
+
+    return [partial(read, part) for part in ([raw] if whole else raw.slices(on_disk.PIECE_ROWS))]
+
+
+def _marked(model: Model, rows: pl.DataFrame) -> pl.DataFrame:
+    """Without a time, a row that was counted at fit must not count itself."""
+    if model.layout.rows_time:
+        return rows
+    held = find_sorted(model.held_rows, rows[ROW].to_numpy()) >= 0
+    return rows.with_columns(pl.Series(HELD, held))
 
 
 def _read_history(model: Model, source: Source, sides: Sides) -> list[pl.DataFrame]:
@@ -112,7 +145,7 @@ def _unlabelled(
         raise InputError(
             "Everything that the model holds has a label. Name a file of rows to score."
         )
-    return found
+    return _marked(model, found)
 
 
 def _engine(

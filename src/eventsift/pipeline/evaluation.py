@@ -78,7 +78,8 @@ def _trained_on(model: Model, batch: Batch) -> np.ndarray:
 def _scored(model: Model, batch: Batch, truth: Batch) -> Scored:
     layout, rows, threshold = model.layout, truth.rows, model.ensemble.recipe.threshold
     scores, units = model.scores(batch), rows[UNIT].to_numpy()
-    by_entity = layout.entity and layout.entity in rows.columns
+    holders = (t for t in (rows, truth.keys) if layout.entity and layout.entity in t.columns)
+    entities = next((table[layout.entity or ""] for table in holders), None)
     return Scored(
         rows[LABEL].to_numpy(),
         scores,
@@ -86,7 +87,7 @@ def _scored(model: Model, batch: Batch, truth: Batch) -> Scored:
         groups=units if layout.group else None,
         flags=None if threshold is None else scores >= threshold,
         ties=batch.rows[ROW].to_numpy(),
-        clusters=rows[layout.entity or ""].rank("dense").to_numpy() if by_entity else units,
+        clusters=units if entities is None else entities.rank("dense").to_numpy(),
     )
 
 

@@ -41,7 +41,12 @@ def identify_rows(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
         pl.Series(UNIT, units_of(layout, rows) if _unit(layout) else content),
         pl.lit(True).alias(HELD),
     )
-    if layout.group and layout.rows_time:  # Candidates must not see each other's labels.
+    return at_group_time(layout, rows)
+
+
+def at_group_time(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
+    """Candidates all take their group's first time, so that none sees another's label."""
+    if layout.group and layout.rows_time:
         return rows.with_columns(pl.col(TIME).min().over(UNIT))
     return rows
 
@@ -78,6 +83,12 @@ def counted_once(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
         return rows
     latest = pl.col(LABEL).drop_nulls().last().over(ROW)
     return rows.with_columns(latest).filter(pl.col(ROW).is_first_distinct())
+
+
+def as_history(layout: Layout, asked: pl.DataFrame) -> list[pl.DataFrame]:
+    """Rows to score join the history if they have a time, and without their labels."""
+    blind = asked.with_columns(pl.lit(None, pl.Float32).alias(LABEL))
+    return [counted_once(layout, blind)] if layout.rows_time else []
 
 
 def places_in(held: pl.DataFrame, new: pl.DataFrame) -> np.ndarray:

@@ -45,7 +45,7 @@ def shaped(
     if format == "rows":
         return table if top is None else table.filter(pl.col("rank") <= top)
     assert layout.group and layout.item
-    group, item = (table.get_column(n, default=rows[n]) for n in (layout.group, layout.item))
+    group, item = ((table if n in table else rows)[n] for n in (layout.group, layout.item))
     if item.cast(pl.String).str.strip_chars().str.contains(" ").any():
         raise InputError(f"Some values of {item.name!r} hold a space. Leave out --format lists.")
     ranked = pl.DataFrame(

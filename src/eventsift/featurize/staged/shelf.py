@@ -27,10 +27,18 @@ class Shelf:
     def places(self) -> list[int]:
         return sorted(self._turns)
 
+    def _files(self, place: int) -> list[Path]:
+        return [self._folder / f"{place}-{turn}" for turn in sorted(self._turns.get(place, ()))]
+
+    def read(self, place: int) -> Iterator[pl.DataFrame]:
+        """The place's rows in the order of the turns."""
+        return map(read_block, self._files(place))
+
     def take(self, place: int) -> Iterator[pl.DataFrame]:
-        """The place's rows in the order of the turns. They leave the shelf."""
-        for turn in sorted(self._turns.pop(place, ())):
-            file = self._folder / f"{place}-{turn}"
+        """The same, and they leave the shelf."""
+        files = self._files(place)
+        self._turns.pop(place, None)
+        for file in files:
             rows = read_block(file)
             file.unlink()
             yield rows
