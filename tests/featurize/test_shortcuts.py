@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from eventsift.featurize.engine.bags import Bags
 from eventsift.featurize.engine.digests import digest_strings, digest_text, find_sorted
 from eventsift.featurize.engine.evaluator import Engine
 from eventsift.featurize.engine.frames import HELD, Frame
@@ -66,6 +67,16 @@ def test_labelled_entities_and_a_small_cache_change_no_value(monkeypatch):
     assert_array_equal(quick.matrix(specs, quick.rows), plain.matrix(specs, plain.rows))
     spelled_out = plain.matrix([make("entropy", "net", **own)], plain.rows)
     assert_array_equal(quick.matrix(specs[:1], quick.rows), spelled_out)
+
+
+def test_a_bags_values_are_found_among_few_tokens_and_among_many():
+    rng = np.random.default_rng(0)
+    bags = Bags.collect(rng.integers(5, size=40), 5, rng.integers(1, 60, 40).astype(np.uint64))
+    for size in (0, 1, 20, 5000):
+        tokens = np.sort(rng.choice(max(2 * size, 60), size, replace=False)).astype(np.uint64)
+        places = {token: place for place, token in enumerate(tokens.tolist())}
+        expected = [places.get(token, -1) for token in bags.tokens[bags.matrix.indices].tolist()]
+        assert bags.places_among(tokens).tolist() == expected
 
 
 def test_long_and_short_ties_are_put_in_one_order():

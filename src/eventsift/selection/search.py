@@ -192,7 +192,7 @@ class Search:
         if len(raw) > _WITNESSES:
             raw = self.screen.pick(raw, _WITNESSES, least_z=0, damping=0)
         room = max(_WITNESSES - len(kept.features), _WITNESSES // 4)
-        return raw + self.screen.pick(others, room, least_z=1.5, damping=0.15)
+        return raw + self.screen.pick(others, room, least_z=1, damping=0.15)
 
     def _with_raw_ids(self, best: Trial) -> Trial:
         others = tuple(key for key in best.inputs.ids if key not in best.inputs.native)

@@ -100,9 +100,9 @@ class Bags:
     def places_among(self, tokens: np.ndarray) -> np.ndarray:
         """Per cell, where its value is among other sorted tokens, or -1."""
         cells = self.matrix.indices
-        if 5 * len(cells) < len(self.tokens):  # Looking up in order is that much faster.
+        if 20 * len(cells) < len(self.tokens) + len(tokens):  # A step of a merge is that cheap.
             return find_sorted(tokens, self.tokens[cells])
-        return find_sorted(tokens, self.tokens)[cells]
+        return _merged_places(tokens, self.tokens, np.empty(len(self.tokens), np.int64))[cells]
 
     def over(self, tokens: np.ndarray) -> sparse.csr_array:
         """The matrix with other sorted tokens as its columns. Values not among them drop out."""
@@ -114,6 +114,19 @@ class Bags:
 
     def to_rows(self, per_bag: np.ndarray) -> np.ndarray:
         return pick(per_bag.astype(np.float64), self.owners, np.nan)
+
+
+@njit(cache=True, nogil=True)
+def _merged_places(keys: np.ndarray, digests: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """`find_sorted` of digests that are sorted too."""
+    at = row = 0
+    while row < len(digests) and at < len(keys):
+        key, digest = keys[at], digests[row]
+        places[row] = at if key == digest else -1
+        row += digest <= key
+        at += key < digest
+    places[row:] = -1
+    return places
 
 
 @njit(cache=True, nogil=True)
