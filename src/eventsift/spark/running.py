@@ -18,7 +18,8 @@ from eventsift.featurize.staged.giants import answer_bucket
 from eventsift.featurize.staged.plan import EVENTS, ROWS, Shape, Stage, plan
 from eventsift.featurize.staged.stages import HOME, KEY, Traffic, with_answers
 from eventsift.featurize.staged.values import Worker
-from eventsift.pipeline.history import set_columns
+from eventsift.pipeline.history import History, set_columns
+from eventsift.pipeline.large.staging import worker_for
 from eventsift.spark.blocks import Arrived, Pieces, Sent, gathered
 from eventsift.tables import Sides
 
@@ -41,15 +42,9 @@ class Context:
     def sets(self) -> dict[str, SetColumn]:
         return set_columns(self.sides.layout, self.sides) if self.sides else {}
 
-    def engine(self, rows: pl.DataFrame | None = None) -> Worker:
-        blanks = self.shape.blanks
-        return Worker(
-            Frame(blanks[ROWS] if rows is None else rows),
-            Frame(blanks[EVENTS]) if EVENTS in blanks else None,
-            sets=self.sets,
-            release=self.release,
-            tables=self.tables,
-        )
+    def engine(self) -> Worker:
+        blank = History(self.shape.blanks[ROWS], self.shape.blanks.get(EVENTS))
+        return worker_for(blank, self.sets, self.release, self.tables)
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,14 +52,6 @@ def gather(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> np.ndarra
 
 
 @njit(cache=True, nogil=True)
-def gather_or_last(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """A place of -1 takes the last value."""
-    for i in range(len(places)):
-        out[i] = values[places[i]]
-    return out
-
-
-@njit(cache=True, nogil=True)
 def locate(
     starts: np.ndarray,
     times: np.ndarray,

@@ -33,6 +33,7 @@ from eventsift.featurize.engine.sweep import (
     is_known,
     latest_known,
     spans,
+    window_start,
 )
 
 Runs: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]  # Per key: origin, end and carry.
@@ -86,7 +87,7 @@ class Recall(Sweep):
         return _bisect(self.old["times"], self.begin, self.end, moments)
 
     def _old_lo(self, over: int | None) -> np.ndarray:
-        return self._bisected(np.maximum(self.now, NEVER + over) - over) if over else self.begin
+        return self._bisected(window_start(self.now, over)) if over else self.begin
 
     def _carried(self, name: str, absent: object) -> np.ndarray:
         return pick(self.old[name], self.place, absent)

@@ -196,9 +196,8 @@ class Whole(Scope):
 
     def to_rows(self, answers: np.ndarray) -> np.ndarray:
         spec, key, answers = self.spec, self.engine.key, answers.astype(np.float64)
-        if self._asks_itself:  # Only an empty key was then never seen.
-            answers[-1] = np.nan
-        found = kernels.gather_or_last(answers, self.places(), np.empty(len(self.frame)))
+        # Where rows ask about themselves, only an empty key was never seen.
+        found = pick(answers, self.places(), np.nan if self._asks_itself else answers[-1])
         if not self._asks_itself:
             found[key(spec.by, self.frame) == EMPTY] = np.nan
         counts_others = spec.kind == "count" and not spec.per and spec.arg != WITH_ITSELF

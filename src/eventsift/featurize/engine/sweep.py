@@ -231,6 +231,10 @@ def latest_known(values: np.ndarray) -> np.ndarray:
     return np.maximum.accumulate(np.where(is_known(values), places, -1))
 
 
+def window_start(now: np.ndarray, over: int) -> np.ndarray:
+    return np.maximum(now, NEVER + over) - over
+
+
 def spans(begins: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """The ranges `begin, ..., begin + size - 1`, end to end."""
     return np.arange(sizes.sum()) + np.repeat(begins - (np.cumsum(sizes) - sizes), sizes)

@@ -15,13 +15,13 @@ from eventsift.featurize.engine.evaluator import Value
 from eventsift.featurize.engine.frames import UNIT, Frame
 from eventsift.featurize.engine.labels import FOLDS, fold_of
 from eventsift.featurize.engine.scopes import OtherFolds, Whole
-from eventsift.featurize.engine.sweep import Memory
+from eventsift.featurize.engine.sweep import Memory, window_start
 from eventsift.featurize.specs import KINDS, Node, Spec
 from eventsift.featurize.staged.dealing import bucket_of
 from eventsift.featurize.staged.spill import Spill
 from eventsift.featurize.staged.stages import COUNTS, KEY, Ask, Traffic, addressed, value_of
 from eventsift.featurize.staged.values import Worker, column_for, is_text_of, to_column
-from eventsift.featurize.staged.windows import Windows, window_start
+from eventsift.featurize.staged.windows import Windows
 from eventsift.tables import TIME
 
 Asked = dict[Ask, dict[str, Spec]]

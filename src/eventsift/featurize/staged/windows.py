@@ -10,7 +10,7 @@ import polars as pl
 from eventsift.featurize.engine.evaluator import Value
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.engine.kernels import count_distinct, summarise_window
-from eventsift.featurize.engine.sweep import NEVER
+from eventsift.featurize.engine.sweep import window_start
 from eventsift.featurize.specs import KINDS, Node, Spec
 from eventsift.featurize.staged.spill import Spill
 from eventsift.featurize.staged.stages import COUNTS, KEY, Traffic
@@ -18,10 +18,6 @@ from eventsift.featurize.staged.values import column_for
 from eventsift.tables import TIME
 
 _READ_THE_ENDS = ("gap", "age", "last")
-
-
-def window_start(now: np.ndarray, over: int) -> np.ndarray:
-    return np.maximum(now, NEVER + over) - over
 
 
 class Windows:
