@@ -1,5 +1,7 @@
-PYTHON ?= python3
 BIN = .venv/bin
+# Any python3 can install uv, which then finds the interpreter that .python-version names.
+UV := $(or $(shell command -v uv),.uv/bin/uv)
+INSTALL = $(UV) pip install --quiet --compile-bytecode
 
 .PHONY: demo test lint check wheel-check
 
@@ -16,26 +18,27 @@ lint: .venv/everything
 	$(BIN)/lint-imports
 
 # The built wheel, without extras, in a clean environment outside the checkout.
-wheel-check: .venv/base
+wheel-check: | $(UV)
 	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
-	$(BIN)/uv build --quiet --wheel --out-dir "$$scratch"; \
-	$(BIN)/uv venv --quiet --python $(BIN)/python "$$scratch/env"; \
-	$(BIN)/uv pip install --quiet --compile-bytecode --python "$$scratch/env" "$$scratch"/*.whl; \
+	$(UV) build --quiet --wheel --out-dir "$$scratch"; \
+	$(UV) venv --quiet "$$scratch/env"; \
+	$(INSTALL) --python "$$scratch/env" "$$scratch"/*.whl; \
 	cd "$$scratch"; env/bin/eventsift demo; test -s eventsift-demo/model/report.html; \
 	env/bin/python -c "from importlib.util import find_spec as f; assert not (f('torch') or f('pyspark'))"
 
 check: lint test wheel-check
 
-$(BIN)/uv:
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet uv
+.uv/bin/uv:
+	python3 -m venv .uv
+	.uv/bin/pip install --quiet uv
 
-.venv/base: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv --editable .
+.venv/pyvenv.cfg: .python-version | $(UV)
+	$(UV) venv --quiet --clear .venv
+
+.venv/base: pyproject.toml .venv/pyvenv.cfg
+	$(INSTALL) --python .venv --editable .
 	touch $@
 
-# PyTorch goes through pip, which honours a configured source of its small CPU build.
-.venv/everything: pyproject.toml | $(BIN)/uv
-	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv --editable ".[all,dev]"
+.venv/everything: pyproject.toml .venv/pyvenv.cfg
+	$(INSTALL) --python .venv --editable ".[all,dev]"
 	touch $@

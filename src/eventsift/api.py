@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 
@@ -28,7 +28,7 @@ from eventsift.report.pages import add_report, drift_page, evaluation_page
 from eventsift.report.rendering import check_page, is_page, write_page
 from eventsift.tables import Source, TableOptions, check_output, write_table
 
-Path: TypeAlias = str | os.PathLike[str]
+type Path = str | os.PathLike[str]
 _OF_SCORING = {"history", "events", "join", "threads", "spark"}
 
 

@@ -4,11 +4,8 @@ import logging
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from tqdm import tqdm
-
-T = TypeVar("T")
 
 
 class _AboveBars(logging.Handler):
@@ -30,7 +27,7 @@ def warn(message: str) -> None:
     log.warning(message)
 
 
-def steps(items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
+def steps[T](items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
     """Yield the items, with a bar if stderr is a terminal and the work takes over a second."""
     hidden = None if log.isEnabledFor(logging.INFO) else True
     yield from tqdm(items, desc=title, total=total, delay=1, leave=False, disable=hidden)

@@ -1,5 +1,6 @@
 import re
 from dataclasses import replace
+from functools import partial
 
 import lightgbm
 import numpy as np
@@ -20,7 +21,9 @@ def test_ranks_a_group_of_over_ten_thousand_rows(name):
 
 @each_learner(BOOSTERS)
 @pytest.mark.parametrize("native", [(), (1,), (1, 0)], ids=str)
-@pytest.mark.parametrize("make", [rows_with, groups_with])
+# The ids are made weak. With two signals of like strength, which one leads after ten rounds
+# depends on the columns that a library happens to draw.
+@pytest.mark.parametrize("make", [partial(rows_with, in_ids=0.5), groups_with])
 def test_contributions_add_up_to_the_score_after_a_reload(name, native, make, tmp_path):
     rows = replace(make(300, seed=0), native=native)
     fitted(name, rows, rounds=10).save(tmp_path)

@@ -8,7 +8,7 @@ import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from eventsift.cli.main import main
 
@@ -48,7 +48,7 @@ def _run_commands(code, fit_options):
                     assert main([verb, *arguments, *fit_options * (verb == "fit")]) == 0, line
                 case ["curl", "-s", url, "-d", body]:
                     route = url.partition("/")[2]
-                    answer = httpx.post(f"{address}/{route}", content=body, trust_env=False)
+                    answer = httpx2.post(f"{address}/{route}", content=body, trust_env=False)
                     assert answer.status_code == 200, answer.text
                 case ["cd", folder]:
                     os.chdir(folder)

@@ -8,7 +8,7 @@ import threading
 import time
 from contextlib import closing, contextmanager, suppress
 
-import httpx
+import httpx2
 import polars as pl
 import pytest
 from serve.traffic import SECOND, model_of, one_by_one, scores, table, traffic
@@ -36,12 +36,12 @@ def test_kill_9_under_concurrent_clients(launch, fitted, tmp_path):
     def client(number):
         # Events have no id, so only the idempotency key keeps a retry from counting again.
         route = ("score", "events")[number % 2]
-        with httpx.Client(trust_env=False) as http:
+        with httpx2.Client(trust_env=False) as http:
             for turn in itertools.takewhile(lambda _: not finishing.is_set(), itertools.count()):
                 row = {"id": f"{number}-{turn}", "t": 100 + turn, "k": "a", "v": "b", "x": turn}
                 key = {"Idempotency-Key": row["id"]} if route == "events" else {}
                 for _ in range(3000):
-                    with suppress(httpx.TransportError):
+                    with suppress(httpx2.TransportError):
                         answer = http.post(
                             f"{address[0]}/{route}", json={"rows": [row]}, headers=key
                         )

@@ -3,7 +3,7 @@
 import signal
 import sys
 
-import httpx
+import httpx2
 import pytest
 import schemathesis
 from fastapi.testclient import TestClient
@@ -44,7 +44,7 @@ def test_the_command_serves_every_route_and_exports(launch, fitted, tmp_path):
     process, address = launch()
     assert address.startswith("http://127.0.0.1:")
     events, kinds = traffic(3, 9, 100, 101), [{"v": "q", "weight": 9}]
-    with httpx.Client(base_url=address, trust_env=False) as http:
+    with httpx2.Client(base_url=address, trust_env=False) as http:
 
         def post(route, rows, **options):
             return http.post(route, json={"rows": rows, **options}).raise_for_status().json()

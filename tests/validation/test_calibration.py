@@ -18,7 +18,7 @@ def margins_and_labels():
 
 def test_plentiful_data_matches_logistic_regression(margins_and_labels):
     margins, labels = margins_and_labels
-    expected = LogisticRegression(C=1e9).fit(margins[:, None], labels)
+    expected = LogisticRegression(alpha=0).fit(margins[:, None], labels)
     fitted = Calibration.fit(margins, labels)
     assert fitted.slope == pytest.approx(expected.coef_.item(), rel=0.01)
     assert fitted.intercept == pytest.approx(expected.intercept_.item(), rel=0.01)

@@ -4,14 +4,14 @@ import json
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeAlias, get_args
+from typing import Any, get_args
 from zoneinfo import available_timezones
 
 from eventsift.errors import InputError
 from eventsift.featurize.specs import KINDS, Node, Source, Spec, columns_of, formula, walk
 from eventsift.tables import LABEL, TIME, Clock, parse_duration
 
-SpecSource: TypeAlias = str | Path | Sequence[dict[str, Any] | Spec]
+type SpecSource = str | Path | Sequence[dict[str, Any] | Spec]
 FIELDS = ("name", "kind", "of", "by", "over", "source", "whole", "on", "per", "arg")
 MOST_NESTING = 30
 
@@ -28,8 +28,8 @@ def from_json(held: Any, duration: Callable[[Any], int] = parse_duration, depth:
     if held.get("kind") not in list(KINDS):
         near = get_close_matches(str(held.get("kind")), public_kinds(), cutoff=0.3)
         raise InputError(f"there is no kind {held.get('kind')!r}. Did you mean {', '.join(near)}?")
-    if held.get("source", "log") not in get_args(Source):
-        raise InputError(f"source {held['source']!r} is not one of {', '.join(get_args(Source))}.")
+    if held.get("source", "log") not in (sources := get_args(Source.__value__)):
+        raise InputError(f"source {held['source']!r} is not one of {', '.join(sources)}.")
     if held.get("whole") not in (True, False, None):
         raise InputError(f"whole {held['whole']!r} must be true or false, without quotes.")
     if not isinstance(held.get("arg"), str | int | float | None):

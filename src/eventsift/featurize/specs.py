@@ -4,16 +4,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import cycle
-from typing import Any, Literal, TypeAlias, TypeVar, Union
+from typing import Any, Literal
 
 from eventsift.tables import LABEL, format_duration
 
-Node: TypeAlias = Union[str, "Spec"]  # A column's name, or another spec.
-Source = Literal["log", "rows", "labels", "group"]
-Form = Literal["derive", "aggregate", "lookup", "composite"]
-Yield = Literal["number", "count", "key", "bag", "vector"]
-N = TypeVar("N", bound=Node)
-F = TypeVar("F", bound=Callable[..., Any])
+type Node = str | Spec  # A column's name, or another spec.
+type Source = Literal["log", "rows", "labels", "group"]
+type Form = Literal["derive", "aggregate", "lookup", "composite"]
+type Yield = Literal["number", "count", "key", "bag", "vector"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class Kind:
     arg: Literal["number", "text", "zone"] = "number"
     reads_labels: bool = False
     internal: bool = False  # Only composites may use it: alone it would break a rule.
-    rewrite: Callable[["Spec"], "Spec | None"] | None = None  # Into simpler specs, if need be.
+    rewrite: Callable[[Spec], Spec | None] | None = None  # Into simpler specs, if need be.
     learn: Callable[..., Any] | None = None  # Builds a lookup's table.
     of_everyone: bool = False  # That table has an entry for every entity, so a sample will not do.
     parts: tuple[str, ...] = ()  # Templates for the columns of a vector.
@@ -40,7 +38,9 @@ class Kind:
 KINDS: dict[str, Kind] = {}
 
 
-def kind(form: Form, words: str, *takes: str, **traits: Any) -> Callable[[F], F]:
+def kind[F: Callable[..., Any]](
+    form: Form, words: str, *takes: str, **traits: Any
+) -> Callable[[F], F]:
     """Enter a function in the catalogue under its own name."""
 
     def register(run: F) -> F:
@@ -92,7 +92,7 @@ class Spec:
         return list(zip(self.of, cycle(KINDS[self.kind].takes)))
 
     @cached_property
-    def expansion(self) -> "Spec | None":
+    def expansion(self) -> Spec | None:
         """The simpler specs that a composite stands for."""
         entry = KINDS[self.kind]
         rewrite = entry.run if entry.form == "composite" else entry.rewrite
@@ -145,7 +145,7 @@ def columns_of(nodes: Iterable[Node]) -> set[str]:
     return {node for node in walk(nodes) if isinstance(node, str)}
 
 
-def in_order(nodes: Iterable[N]) -> list[N]:
+def in_order[N: Node](nodes: Iterable[N]) -> list[N]:
     """In one order, whatever the letter case of the headers."""
     return sorted(nodes, key=lambda node: (formula(node).casefold(), formula(node)))
 

@@ -75,7 +75,7 @@ class Voice:
         """Whether the inputs are features of the row, and not of the events under its key."""
         return spec.kind in ("rank", "above_rivals", "behind_best", "linked_mean")
 
-    def _inside(self, spec: Spec) -> "Voice":
+    def _inside(self, spec: Spec) -> Voice:
         return replace(self, subject=spec.by, nested=True)
 
     def _operand(self, node: Node, of: Spec) -> str:

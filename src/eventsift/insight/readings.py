@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -15,7 +15,7 @@ from eventsift.selection.samples import Sample
 from eventsift.selection.study import Study
 from eventsift.tables import LABEL
 
-Typical: TypeAlias = dict[str, float | str | None]  # By the input's formula.
+type Typical = dict[str, float | str | None]  # By the input's formula.
 _SAMPLE = (8_000, 3, 4_000)
 _FROM_HISTORY = 4_000
 

@@ -40,6 +40,6 @@ def learner_class(name: str) -> type[Learner]:
     if extra and find_spec(extra) is None:
         raise InputError(
             f"The learner {name!r} needs {extra}, which is not installed. "
-            f'In a clone of eventsift, run: pip install ".[{extra}]"'
+            f'In a clone of eventsift, run: uv pip install ".[{extra}]"'
         )
     return getattr(import_module(f"{__name__}.{name}"), class_name)

@@ -130,7 +130,7 @@ class LightGBM:
         return _field(self._text, "leaf_count", np.float64)
 
     @cached_property
-    def _booster(self) -> "lightgbm.Booster":
+    def _booster(self) -> lightgbm.Booster:
         import lightgbm
 
         return lightgbm.Booster(model_str=self._text)
@@ -177,7 +177,7 @@ class LightGBM:
             params["objective"] = "cross_entropy"  # the same loss, for fractional targets
         return params
 
-    def _tables(self, parts: list[Dataset], params: dict[str, Any]) -> list["lightgbm.Dataset"]:
+    def _tables(self, parts: list[Dataset], params: dict[str, Any]) -> list[lightgbm.Dataset]:
         """The training rows, then any validation rows. Tells `params` the gain of each grade."""
         import lightgbm
 

@@ -3,11 +3,9 @@
 import math
 from dataclasses import field, fields
 from numbers import Real
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from eventsift.errors import InputError
-
-Options = TypeVar("Options")
 
 
 def option(default: float | None, least: float, most: float = math.inf) -> Any:
@@ -15,7 +13,7 @@ def option(default: float | None, least: float, most: float = math.inf) -> Any:
     return field(default=default, metadata={"least": least, "most": most})
 
 
-def read_options(learner: str, kind: type[Options], params: dict[str, Any]) -> Options:
+def read_options[Options](learner: str, kind: type[Options], params: dict[str, Any]) -> Options:
     declared = {spec.name: spec for spec in fields(kind)}  # type: ignore[arg-type]
     values = {}
     for name, value in params.items():

@@ -39,7 +39,7 @@ _RANGES: dict[str, dict[str, tuple[float, float]]] = {
 }
 
 
-def search_space(name: str, trial: "Trial") -> dict[str, Any]:
+def search_space(name: str, trial: Trial) -> dict[str, Any]:
     """One trial's parameters for a learner; empty if it has nothing to search."""
     return {
         param: trial.suggest_int(param, low, int(high), log=True)

@@ -1,7 +1,5 @@
 """From the files of a command that scores to a batch."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from itertools import chain

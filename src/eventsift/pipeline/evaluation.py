@@ -35,7 +35,7 @@ def evaluate_model(
             f"These rows have no labels in a column {model.layout.label!r}. To score them "
             "without measuring, use predict."
         )
-    trained = labelled & np.any(list(map(_trained_on, models, batches)), axis=0)
+    trained = labelled & np.any(list(map(_trained_on, models, batches, strict=False)), axis=0)
     honest = bool((labelled & ~trained).any())
     if not honest:
         warn("The model was trained on all of these rows, so this result flatters it.")

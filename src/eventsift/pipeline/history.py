@@ -121,7 +121,7 @@ class History:
     rows: pl.DataFrame
     events: pl.DataFrame | None = None
 
-    def plus(self, rows: list[pl.DataFrame], events: pl.DataFrame | None) -> "History":
+    def plus(self, rows: list[pl.DataFrame], events: pl.DataFrame | None) -> History:
         held_rows, held_events = self.rows, self.events
         for table in rows:
             held_rows = merged(held_rows, table)
@@ -129,14 +129,14 @@ class History:
             held_events = merged(held_events, events)
         return History(held_rows, held_events)
 
-    def keeping(self, names: Collection[str]) -> "History":
+    def keeping(self, names: Collection[str]) -> History:
         def narrow(table: pl.DataFrame) -> pl.DataFrame:
             wanted = {*names, TIME, LABEL, ROW, UNIT, HELD}
             return table.select(table[name] for name in table.columns if name in wanted)
 
         return History(narrow(self.rows), None if self.events is None else narrow(self.events))
 
-    def blank(self) -> "History":
+    def blank(self) -> History:
         """Its columns, without rows."""
         return History(self.rows.clear(), None if self.events is None else self.events.clear())
 

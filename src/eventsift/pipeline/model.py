@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -23,7 +23,7 @@ from eventsift.pipeline.summary import as_text
 from eventsift.selection.ensemble import Ensemble
 from eventsift.tables import Layout, Sides, Source, check_output, write_table
 
-Path: TypeAlias = str | os.PathLike[str]
+type Path = str | os.PathLike[str]
 
 
 @dataclass(eq=False, repr=False)

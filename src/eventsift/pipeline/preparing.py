@@ -42,11 +42,11 @@ class Tables:
     test: pl.DataFrame | None
 
     @classmethod
-    def read(cls, source: Source, options: FitOptions) -> "Tables":
+    def read(cls, source: Source, options: FitOptions) -> Tables:
         return cls.of(Files.learn(options, source, options.events), read_test(options), options)
 
     @classmethod
-    def of(cls, files: Files, test: RawTable | None, options: FitOptions) -> "Tables":
+    def of(cls, files: Files, test: RawTable | None, options: FitOptions) -> Tables:
         layout, sides, (rows, events) = files.layout, files.sides, files.typed()
         if test is None:
             return cls(layout, sides, rows, events, None)
@@ -57,7 +57,7 @@ class Tables:
         every = {"rows": self.rows, "events": self.events, "test": self.test}
         return {name: table for name, table in every.items() if table is not None}
 
-    def holding(self, parts: dict[str, pl.DataFrame]) -> "Tables":
+    def holding(self, parts: dict[str, pl.DataFrame]) -> Tables:
         """Other rows of the same tables."""
         return replace(self, rows=parts["rows"], events=parts.get("events"), test=parts.get("test"))
 
@@ -76,7 +76,7 @@ class Tables:
             history = history.plus([counted_once(layout, identify_rows(layout, self.test))], None)
         return history
 
-    def without(self, columns: Collection[str]) -> "Tables":
+    def without(self, columns: Collection[str]) -> Tables:
         layout = self.layout.without(columns)
         kept = layout.read_columns()
         gone = [name for name in columns if name in self.rows.columns and name not in kept]

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
 
 import polars as pl
 
@@ -21,7 +20,7 @@ from eventsift.selection.study import Study
 from eventsift.tables import LABEL, TIME, Layout, Sides, Source
 
 _OPTIONS = {"rows": "--history", "events": "--events"}
-Named: TypeAlias = Source | None
+type Named = Source | None
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ class State:
     pieces: Pieces | None = None  # A history too large to hold, which scoring reads in turn.
 
     @classmethod
-    def of(cls, study: Study, history: History, nodes: list[Node], last_due: int | None) -> "State":
+    def of(cls, study: Study, history: History, nodes: list[Node], last_due: int | None) -> State:
         engine = study.engine
         clock = None if study.ground.hindsight else history.latest()
         memory = {} if clock is None else engine.remember(nodes, clock + 1)
@@ -81,7 +80,7 @@ class State:
     @classmethod
     def in_pieces(
         cls, pieces: Pieces, release: Release, tables: dict[str, Table], last_due: int | None
-    ) -> "State":
+    ) -> State:
         return cls(
             pieces.history, pieces.blank(), release, tables, {}, None, last_due, None, pieces
         )
@@ -118,7 +117,7 @@ class State:
         *,
         positives_only: bool,
         everything: bool,
-    ) -> tuple["State", Named, Named]:
+    ) -> tuple[State, Named, Named]:
         """The state with its outside tables read in, and what is left of the two to add."""
         outside = self.outside
         assert outside

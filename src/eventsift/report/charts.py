@@ -3,13 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 import numpy as np
 
 from eventsift.insight.phrases import figure
 
-Numbers: TypeAlias = Sequence[float] | np.ndarray
+type Numbers = Sequence[float] | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,7 @@ class Axis:
     marks: Sequence[float] | None = None
 
     @classmethod
-    def around(cls, title: str, values: Numbers, spell: Callable[[float], str] = figure) -> "Axis":
+    def around(cls, title: str, values: Numbers, spell: Callable[[float], str] = figure) -> Axis:
         """Round ends that hold all the values."""
         known = np.asarray(values, float)
         known = known[np.isfinite(known)]

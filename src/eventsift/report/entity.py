@@ -58,7 +58,7 @@ def _timeline(model: Model, events: pl.DataFrame) -> Chart:
     counts, edges = np.histogram(seconds, _PERIODS, (first, last))
     steps = Line("events", np.repeat(edges, 2), [0, *np.repeat(counts, 2), 0], "model filled")
     x = time_axis("time", first, last, model.layout.clock)
-    y = Axis.around("events", [0, max(counts.max(), 4)])
+    y = Axis.around("events", [0, max(int(counts.max()), 4)])
     return Chart("Activity", x, y, [steps], width=1020, height=200)
 
 

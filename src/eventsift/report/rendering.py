@@ -31,7 +31,7 @@ def _or_undefined(spell: Any) -> Any:
 
 
 @cache
-def _environment() -> "Environment":
+def _environment() -> Environment:
     from jinja2 import Environment, PackageLoader, StrictUndefined  # Scoring does without it.
 
     environment = Environment(

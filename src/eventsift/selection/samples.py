@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from eventsift.validation.metrics import Scored
 from eventsift.validation.splits import Split
 
 # At most this many rows in all; this many of the commoner class per rarer one, or else this many.
-Size: TypeAlias = tuple[int, int, int]
+type Size = tuple[int, int, int]
 FOR_SEARCH: Size = (60_000, 12, 10_000)
 FOR_CONTEST: Size = (160_000, 30, 50_000)
 FOR_TRAINING: Size = (600_000, 30, 50_000)

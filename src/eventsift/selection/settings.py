@@ -45,5 +45,5 @@ class Budget:
     def spent(self) -> bool:
         return self.deadline is not None and not self.left
 
-    def part(self, share: float) -> "Budget":
+    def part(self, share: float) -> Budget:
         return self if self.deadline is None else Budget.of(self.left * share)

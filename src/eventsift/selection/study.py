@@ -22,7 +22,7 @@ class Labelled:
     frame: Frame
 
     @classmethod
-    def of(cls, history: Frame, rows: np.ndarray, *, ranking: bool) -> "Labelled":
+    def of(cls, history: Frame, rows: np.ndarray, *, ranking: bool) -> Labelled:
         if ranking:  # A candidate's features read its rivals, labelled or not.
             units = history.array(UNIT)
             rows = np.flatnonzero(encode(units[rows]).find(units) >= 0)
@@ -64,13 +64,13 @@ class Study:
         )
         return everything.take(self.rows)
 
-    def only(self, rows: np.ndarray) -> "Study":
+    def only(self, rows: np.ndarray) -> Study:
         """The study in which no other row's label exists."""
         labels = np.full(len(self.labels), np.nan)
         labels[rows] = self.labels[rows]
         return replace(self, labels=labels, rows=rows)
 
-    def without(self, columns: list[str]) -> "Study":
+    def without(self, columns: list[str]) -> Study:
         if not columns:
             return self
         return replace(self, ground=replace(self.ground, layout=self.layout.without(columns)))

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,8 +14,6 @@ from eventsift.learners.targets import log_odds
 from eventsift.selection.inputs import Inputs
 from eventsift.selection.samples import Sample
 
-T = TypeVar("T")
-J = TypeVar("J")
 QUICK = {"learning_rate": 0.14, "rounds": 200, "max_bin": 63, "objective": "binary"}
 
 
@@ -39,7 +36,7 @@ class Trial:
         return dict(zip(self.inputs.tree_columns, worth.tolist(), strict=True))
 
 
-def side_by_side(run: Callable[[J, int], T], jobs: Sequence[J], threads: int) -> list[T]:
+def side_by_side[J, T](run: Callable[[J, int], T], jobs: Sequence[J], threads: int) -> list[T]:
     """Run jobs at once, telling each how many threads it may use."""
     workers = max(min(threads, len(jobs)), 1)
     if workers == 1:

@@ -44,6 +44,6 @@ def with_pseudo_labels(train: Dataset, sample: Sample, inputs: Inputs, engine: E
 def against_some_unknown(train: Dataset, seed: int) -> Dataset:
     """All known positives and a few of the rest, so that a hidden positive is seldom a negative."""
     positive = labels_of(train) > 0
-    share = _PER_POSITIVE * positive.sum() / max((~positive).sum(), 1)
+    share = _PER_POSITIVE * int(positive.sum()) / max(int((~positive).sum()), 1)
     drawn = np.random.default_rng(seed).random(len(train)) < min(share, 0.7)
     return train.take(np.flatnonzero(positive | drawn)) if (drawn & ~positive).any() else train

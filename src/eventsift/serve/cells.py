@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,9 +15,9 @@ from eventsift.tables.json_lines import DEEPEST_NESTING
 from eventsift.tables.raw import match_column
 from eventsift.tables.reading import LONGEST_CELL
 
-Texts: TypeAlias = list[str | None]
-Row: TypeAlias = Mapping[str, Any]
-Rows: TypeAlias = Iterable[Row] | Any  # Or anything that `predict` reads.
+type Texts = list[str | None]
+type Row = Mapping[str, Any]
+type Rows = Iterable[Row] | Any  # Or anything that `predict` reads.
 
 MOST_FIELDS = 2000
 NAME = "the request"
@@ -33,7 +33,7 @@ class Cells:
     absent: set[str] | None = None  # If set, fields that are absent go here, and read as empty.
 
     @classmethod
-    def of(cls, rows: Rows) -> "Cells":
+    def of(cls, rows: Rows) -> Cells:
         if isinstance(rows, Mapping):
             rows = [rows]
         if not isinstance(rows, list | tuple):
@@ -48,7 +48,7 @@ class Cells:
         return cls(len(rows), {n: _texts(n, v) for n, v in given.items()}, given, lacking)
 
     @classmethod
-    def stacked(cls, parts: list["Cells"]) -> "Cells":
+    def stacked(cls, parts: list[Cells]) -> Cells:
         """One under another. A field keeps its first spelling, as in a folder of files."""
         columns: dict[str, Texts] = {}
         size = 0

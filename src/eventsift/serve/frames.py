@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,14 +13,12 @@ from eventsift.featurize.specs import Node
 from eventsift.serve.reading import Typed
 from eventsift.tables import TIME
 
-T = TypeVar("T")
-
 
 class _Kept(Cache):
     def __init__(self) -> None:
         self._found: dict[Hashable, Any] = {}
 
-    def get(self, key: Hashable, compute: Callable[[], T], *, for_good: bool = False) -> T:
+    def get[T](self, key: Hashable, compute: Callable[[], T], *, for_good: bool = False) -> T:
         found = self._found.get(key)
         if found is None:
             found = self._found[key] = compute()

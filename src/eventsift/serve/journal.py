@@ -6,12 +6,12 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from eventsift.errors import InputError
 from eventsift.serve.cells import Cells
 
-Folder: TypeAlias = str | os.PathLike[str]
+type Folder = str | os.PathLike[str]
 
 FORMAT = 1
 FILE = "journal.sqlite"
@@ -84,7 +84,7 @@ class Journal:
         if not file.exists():  # Closing a file that SQLite has locked would drop that lock.
             file.touch(0o600)
         self._opened.append(
-            sqlite3.connect(file, patience, isolation_level=None, check_same_thread=False)
+            sqlite3.connect(file, timeout=patience, isolation_level=None, check_same_thread=False)
         )
         return self._opened[-1]
 

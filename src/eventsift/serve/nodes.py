@@ -1,11 +1,10 @@
 """What the service needs to know of a spec, from its shape alone."""
 
 from functools import cache
-from typing import TypeAlias
 
 from eventsift.featurize.specs import KINDS, Node, Spec, make
 
-Key: TypeAlias = tuple[Node, ...]
+type Key = tuple[Node, ...]
 
 
 def is_aggregate(node: Node) -> bool:

@@ -182,7 +182,7 @@ class Plan:
         inputs = spec.by if is_aggregate(spec) and spec.source != "group" else live_inputs(spec)
         return max([own, *map(self._ready_for, inputs)])
 
-    def finish(self) -> "Plan":
+    def finish(self) -> Plan:
         groups = sorted(self._groups.items(), key=lambda group: group[0][0])
         self._steps = [(level, step(self._engine, items)) for (level, step, _), items in groups]
         self._named = {name: (slot.index, slot.level) for name, slot in self._slots.items()}

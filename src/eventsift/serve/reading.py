@@ -126,7 +126,7 @@ def read_column(column: Column, cells: Cells) -> Any:
         return plain
     try:
         series = column.read(cells.raw(source), source)
-    except (pl.exceptions.PolarsError, OverflowError):
+    except pl.exceptions.PolarsError, OverflowError:
         raise InputError(f"The field {source!r} cannot be read as a {column.role}.") from None
     if series.dtype == pl.String:
         return series.to_list()
@@ -167,7 +167,7 @@ def _respelled(column: Column, texts: Texts, odd: set[str]) -> Texts | None:
     if len(others) > 20 or any(len(text) > 200 for text in others):
         return None
     spellings |= {text: _read_alone(column, text) for text in others}
-    return list(map(spellings.get, texts, texts))
+    return list(map(spellings.get, texts, texts, strict=False))
 
 
 @lru_cache(maxsize=20_000)

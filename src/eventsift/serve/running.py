@@ -33,7 +33,8 @@ def serve(
         from eventsift.serve.app import create_app
     except ModuleNotFoundError as error:
         raise InputError(
-            f"The service needs {error.name}. In a clone of eventsift, run: pip install '.[serve]'"
+            f"The service needs {error.name}. In a clone of eventsift, run: "
+            "uv pip install '.[serve]'"
         ) from error
     with Scorer(model, state, **options) as scorer, _listen(host, port) as listener:
         app = create_app(scorer, limits)

@@ -53,7 +53,7 @@ class LiveSide:
         raw.refuse(key, blank, "but every row of a side table needs its key.")
         try:
             return self.join.read(raw, self._clock, only=self.brings).to_dicts()
-        except (pl.exceptions.PolarsError, OverflowError):
+        except pl.exceptions.PolarsError, OverflowError:
             raise InputError(f"One of {listing(self.fields)} cannot be read.") from None
 
     def update(self, rows: list[dict[str, Any]]) -> None:

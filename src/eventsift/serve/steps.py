@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import chain
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from eventsift.serve.frozen import Lookups, Table, code_table, frozen_table, uns
 from eventsift.serve.scopes import Grouped, Tracked, job_of
 from eventsift.tables import TIME
 
-Step: TypeAlias = Callable[[LiveEngine, Asked], None]
+type Step = Callable[[LiveEngine, Asked], None]
 
 
 class Item(NamedTuple):

@@ -41,7 +41,7 @@ def pages_read(rng: Generator, pages: Tastes, readers: Tastes, reader: np.ndarra
         shelves, sizes = of_page.argsort(kind="stable"), np.bincount(of_page)
         visits = np.flatnonzero(reason == number)
         shelf = of_reader[reader[visits]]
-        place = draws.popular(rng.random(len(visits)), sizes.min())
+        place = draws.popular(rng.random(len(visits)), int(sizes.min()))
         page[visits] = shelves[(sizes.cumsum() - sizes)[shelf] + place]
     return page
 

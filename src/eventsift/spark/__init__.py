@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 from eventsift.errors import InputError
 
 if find_spec("pyspark") is None:
-    raise InputError("--spark needs PySpark. In a clone of eventsift, run: pip install '.[spark]'")
+    raise InputError(
+        "--spark needs PySpark. In a clone of eventsift, run: uv pip install '.[spark]'"
+    )
 
 if TYPE_CHECKING:
     from eventsift.spark.fitting import fit

@@ -10,7 +10,7 @@ from functools import reduce
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -22,11 +22,10 @@ from pyspark.sql import functions as F
 from eventsift.errors import InputError
 from eventsift.featurize.staged.dealing import pack, unpack
 
-T = TypeVar("T")
-Sent: TypeAlias = tuple[int, str, pl.DataFrame]  # The piece it goes to, its table's name, rows.
-Arrived: TypeAlias = Iterator[tuple[str, pl.DataFrame]]
-Step: TypeAlias = Callable[[int, Arrived], Iterable[Sent]]
-Pass: TypeAlias = Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]
+type Sent = tuple[int, str, pl.DataFrame]  # The piece it goes to, its table's name, rows.
+type Arrived = Iterator[tuple[str, pl.DataFrame]]
+type Step = Callable[[int, Arrived], Iterable[Sent]]
+type Pass = Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]
 
 SCHEMA = "piece long, tag string, turn long, size long, data binary"
 _NAMES = ["piece", "tag", "turn", "size", "data"]
@@ -109,10 +108,10 @@ class Cluster:
     def pieces_for(self, rows: int) -> int:
         return max(-(-rows // self.piece_rows), self.cores)
 
-    def share(self, value: T) -> Broadcast[T]:
+    def share[T](self, value: T) -> Broadcast[T]:
         return self.spark.sparkContext.broadcast(value)
 
-    def send(self, tag: str, table: pl.DataFrame) -> "Pieces":
+    def send(self, tag: str, table: pl.DataFrame) -> Pieces:
         """A table from the driver."""
         parts = list(table.iter_slices(self.piece_rows))
         batches = [b for n, part in enumerate(parts) for b in as_batches([(n, tag, part)], n)]
@@ -158,27 +157,27 @@ class Pieces:
             lambda batches: reduce(lambda flow, run: run(flow), passes, batches), schema
         )
 
-    def _of(self, blocks: DataFrame) -> "Pieces":
+    def _of(self, blocks: DataFrame) -> Pieces:
         return replace(self, source=blocks, passes=())
 
-    def map(self, step: Step) -> "Pieces":
+    def map(self, step: Step) -> Pieces:
         def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for piece, arrived in arrivals(batches):
                 yield from as_batches(step(piece, arrived), piece)
 
         return replace(self, passes=(*self.passes, run))
 
-    def plus(self, *others: "Pieces") -> "Pieces":
+    def plus(self, *others: Pieces) -> Pieces:
         return self._of(reduce(DataFrame.union, [other.blocks for other in others], self.blocks))
 
-    def delivered(self, count: int) -> "Pieces":
+    def delivered(self, count: int) -> Pieces:
         """One shuffle. Partitions then hold the pieces in ascending order."""
         tasks = min(count, max(self.cluster.cores, count // _PIECES_A_TASK))
         task = F.expr(f"int(piece * {tasks} div {count})")
         blocks = self.blocks.repartitionById(tasks, task)
         return Pieces(self.cluster, blocks.sortWithinPartitions("piece", "tag", "turn"), count)
 
-    def only(self, tags: Collection[str]) -> "Pieces":
+    def only(self, tags: Collection[str]) -> Pieces:
         names = list(tags)
         if not self.passes:
             return self._of(self.source.filter(F.col("tag").isin(names)))
@@ -188,7 +187,7 @@ class Pieces:
 
         return replace(self, passes=(*self.passes, run))
 
-    def kept(self) -> "Pieces":
+    def kept(self) -> Pieces:
         return self._of(self.cluster.keep(self.blocks))
 
     def sizes(self) -> dict[str, int]:

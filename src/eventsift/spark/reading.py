@@ -40,7 +40,7 @@ class Input:
     name: str
 
     @classmethod
-    def open(cls, cluster: Cluster, source: Source, name: str, encoding: str | None) -> "Input":
+    def open(cls, cluster: Cluster, source: Source, name: str, encoding: str | None) -> Input:
         where = F.lit(name), F.lit(None).cast("long")
         if isinstance(source, DataFrame):
             frame, columns = source, source.columns
@@ -62,7 +62,7 @@ class Input:
         place = self.columns.index(find_column(name, self.columns, self.name, option))
         return self.frame.columns[place + 2]
 
-    def narrowed(self, wanted: Iterable[str]) -> "Input":
+    def narrowed(self, wanted: Iterable[str]) -> Input:
         found = tuple(dict.fromkeys(find_column(n, self.columns, self.name, "") for n in wanted))
         frame = self.frame.select("file", "start", *(self.column(name, "") for name in found))
         return replace(self, frame=frame, columns=found) if found else self

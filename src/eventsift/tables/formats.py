@@ -6,6 +6,7 @@ import gzip
 import lzma
 import zipfile
 import zlib
+from compression import zstd
 from pathlib import Path
 from typing import IO, Any
 
@@ -30,6 +31,7 @@ _DAMAGE = (
     lzma.LZMAError,
     zipfile.BadZipFile,
     zlib.error,
+    zstd.ZstdError,
     pl.exceptions.PolarsError,
 )
 
@@ -75,12 +77,6 @@ def _unreadable(path: Path, error: Exception) -> InputError:
     )
 
 
-def _open_zstandard(path: Path) -> IO[bytes]:
-    import pyarrow
-
-    return pyarrow.input_stream(path, compression="zstd")
-
-
 def _open_zip(path: Path) -> IO[bytes]:
     with zipfile.ZipFile(path) as archive:
         files = [item for item in archive.namelist() if not item.endswith("/")]
@@ -100,7 +96,7 @@ _OPENERS: dict[str, Any] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
-    ".zst": _open_zstandard,
+    ".zst": zstd.open,
     ".zip": _open_zip,
 }
 

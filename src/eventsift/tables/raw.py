@@ -18,11 +18,11 @@ class RawTable:
     first: int = 0  # For a part of the table: its first row there,
     step: int = 1  # and how far apart its rows lie.
 
-    def slices(self, rows: int) -> Iterator["RawTable"]:
+    def slices(self, rows: int) -> Iterator[RawTable]:
         for first in range(0, self.frame.height, rows):
             yield replace(self, frame=self.frame.slice(first, rows), first=first)
 
-    def thinned(self, most: int) -> "RawTable":
+    def thinned(self, most: int) -> RawTable:
         """At most this many rows, from all over the table."""
         step = -(-self.frame.height // most)
         return self if step < 2 else replace(self, frame=self.frame.gather_every(step), step=step)

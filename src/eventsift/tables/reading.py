@@ -4,7 +4,7 @@ import glob
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 
@@ -16,7 +16,7 @@ from eventsift.tables.raw import RawTable, find_column
 from eventsift.tables.values import as_text
 
 # A path, glob or folder; or a Polars, pandas or Arrow table. Naming the last two would import them.
-Source: TypeAlias = str | os.PathLike[str] | pl.DataFrame | pl.LazyFrame | Any
+type Source = str | os.PathLike[str] | pl.DataFrame | pl.LazyFrame | Any
 
 LONGEST_CELL = 131_072
 
@@ -36,7 +36,7 @@ def read_table(
         return _tidy(_as_polars(source, name), name, wanted)
     try:
         "a".encode(encoding)
-    except (LookupError, UnicodeError):
+    except LookupError, UnicodeError:
         raise InputError(
             f"--encoding {encoding!r} is not known. Try utf-8, cp1252 or utf-16."
         ) from None

@@ -1,7 +1,5 @@
 """The rows of the side tables, which a model carries with it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace

@@ -32,7 +32,7 @@ class Bags:
     @classmethod
     def collect(
         cls, bag: np.ndarray, bags: int, digests: np.ndarray, weights: np.ndarray | None = None
-    ) -> "Bags":
+    ) -> Bags:
         """Put each value in the bag that stands beside it. Row i owns bag i."""
         codes = encode(digests)
         order = np.argsort(codes.keys)
@@ -45,7 +45,7 @@ class Bags:
         return cls(matrix, codes.keys[order], np.arange(bags))
 
     @classmethod
-    def of_one(cls, codes: Codes) -> "Bags":
+    def of_one(cls, codes: Codes) -> Bags:
         """Each row's one value, as a bag."""
         tokens, size = np.sort(codes.keys), len(codes)
         starts, places = np.arange(size + 1, dtype=np.int32), np.empty(size, np.int32)
@@ -53,7 +53,7 @@ class Bags:
         return cls(unchecked(np.ones(size), places, starts, (size, size)), tokens, codes.rows)
 
     @classmethod
-    def of_lists(cls, lists: pl.Series) -> "Bags":
+    def of_lists(cls, lists: pl.Series) -> Bags:
         if len(lists) == 1:
             digests = digest_strings(
                 [text for text in lists.to_list()[0] or [] if text is not None]
@@ -67,7 +67,7 @@ class Bags:
         flat = pl.DataFrame({"value": lists}).with_row_index().explode("value")
         return cls.collect(flat["index"].to_numpy(), len(lists), digest_text(flat["value"]))
 
-    def pooled(self, keys: np.ndarray, size: int) -> "Bags":
+    def pooled(self, keys: np.ndarray, size: int) -> Bags:
         """Per key, the sum of the bags of its rows."""
         owners, held = self.owners, self.matrix
         if (np.diff(held.indptr) == 1).all() and (held.data == 1).all():  # No product is needed.
@@ -77,10 +77,10 @@ class Bags:
             matrix.sort_indices()
         return Bags(matrix, self.tokens, np.arange(size))
 
-    def owned_by(self, owners: np.ndarray) -> "Bags":
+    def owned_by(self, owners: np.ndarray) -> Bags:
         return Bags(self.matrix, self.tokens, owners)
 
-    def in_use(self) -> "Bags":
+    def in_use(self) -> Bags:
         """Only the bags that some row owns."""
         if len(self.owners) <= _FEW:
             return self._few_in_use()
@@ -90,7 +90,7 @@ class Bags:
         every = len(used) == self.matrix.shape[0]
         return Bags(self.matrix if every else self.matrix[used], self.tokens, owners)
 
-    def _few_in_use(self) -> "Bags":
+    def _few_in_use(self) -> Bags:
         held = self.matrix
         owners, starts, cells = _cells_in_use(self.owners.astype(np.int64), held.indptr)
         shape = len(starts) - 1, held.shape[1]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 from weakref import WeakSet
 
 import numpy as np
@@ -18,7 +18,6 @@ import polars as pl
 
 from eventsift.memory import capacity
 
-T = TypeVar("T")
 _SMALL = 200_000  # Results of fewer bytes cost more to compute again than to keep.
 _LOCK = threading.Lock()
 
@@ -42,14 +41,14 @@ class _Kept:
 
 class Cache:
     _clock = _Clock()
-    _holders: ClassVar["WeakSet[Cache]"] = WeakSet()
+    _holders: ClassVar[WeakSet[Cache]] = WeakSet()
     _floor = 0.0  # The worth of the last result to go.
 
     def __init__(self) -> None:
         self._results: dict[Hashable, Future[Any]] = {}
         self._kept: dict[Hashable, _Kept] = {}
 
-    def get(self, key: Hashable, compute: Callable[[], T], *, for_good: bool = False) -> T:
+    def get[T](self, key: Hashable, compute: Callable[[], T], *, for_good: bool = False) -> T:
         with _LOCK:
             result = self._results.get(key)
             mine = result is None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias, TypeGuard, TypeVar
+from typing import TypeGuard
 
 import numpy as np
 import polars as pl
@@ -36,11 +36,9 @@ from eventsift.featurize.specs import KINDS, Node, Spec, columns_of, formula, re
 from eventsift.progress import steps
 from eventsift.tables import LABEL, TIME
 
-T = TypeVar("T")
-Times = TypeVar("Times", pl.Series, np.ndarray)
 # Numbers (NaN is empty), digests (uint64), a vector per row, text, or bags.
-Value: TypeAlias = np.ndarray | pl.Series | Bags
-Table: TypeAlias = dict[str, np.ndarray]
+type Value = np.ndarray | pl.Series | Bags
+type Table = dict[str, np.ndarray]
 SECOND = 10**9
 _MANY_ROWS = 10_000
 
@@ -68,11 +66,11 @@ class Engine:
     seed: int = 0
     _learned: Cache = field(default_factory=Cache)
 
-    def seeing(self, labels: np.ndarray) -> "Engine":
+    def seeing(self, labels: np.ndarray) -> Engine:
         """The same history with other labels in sight. What needs no label stays computed."""
         return replace(self, labels=Labels(labels.astype(np.float64)))
 
-    def compute(
+    def compute[T](
         self,
         nodes: Sequence[Node],
         frame: Frame,
@@ -111,7 +109,7 @@ class Engine:
         states = self._side_by_side(run, list(stages.values()), "Saving state", len(self.rows))
         return dict(zip(stages, states, strict=True))
 
-    def _side_by_side(self, run: Callable[..., T], jobs: list, title: str, rows: int) -> list[T]:
+    def _side_by_side[T](self, run: Callable[..., T], jobs: list, title: str, rows: int) -> list[T]:
         if self.threads == 1 or max(rows, len(self.events or ())) < 2000:
             return [run(job) for job in jobs]
         pool = ThreadPoolExecutor(self.threads)
@@ -120,7 +118,7 @@ class Engine:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def once(
+    def once[T](
         self, frame: Frame, key: Hashable, inputs: Iterable[Node], compute: Callable[[], T]
     ) -> T:
         """Cache on the frame: per set of visible labels if any input reads them."""
@@ -304,7 +302,7 @@ class Engine:
         return {node.formula: self.table(node) for node in walk(nodes) if _is(node, "lookup")}
 
 
-def in_seconds(times: Times) -> Times:
+def in_seconds[Times: (pl.Series, np.ndarray)](times: Times) -> Times:
     """Whole seconds must come out whole. Polars and NumPy round a product alike, not a quotient."""
     return times // SECOND + (times % SECOND) * (1 / SECOND)
 

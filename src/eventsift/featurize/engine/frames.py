@@ -23,6 +23,6 @@ class Frame:
     def array(self, column: str) -> np.ndarray:
         return self.cache.get(("array", column), lambda: self.table[column].to_numpy(writable=True))
 
-    def take(self, rows: np.ndarray) -> "Frame":
+    def take(self, rows: np.ndarray) -> Frame:
         """Some of the rows, by ascending index. All of them is this very frame, cache and all."""
         return self if len(rows) == len(self) else Frame(self.table[rows])

@@ -8,7 +8,7 @@ that stay with a loaded model. The folds run in the same order, and so give the 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from numba import njit
@@ -36,7 +36,7 @@ from eventsift.featurize.engine.sweep import (
     window_start,
 )
 
-Runs: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]  # Per key: origin, end and carry.
+type Runs = tuple[np.ndarray, np.ndarray, np.ndarray]  # Per key: origin, end and carry.
 STRIDE = 64  # Events between checkpoints.
 FEWEST_EVENTS = 5000  # Fewer are read again faster than they are bisected.
 MOST_ROWS = 3000  # Each query folds the new events anew.

@@ -25,7 +25,7 @@ WITH_ITSELF = "itself"  # The `arg` of a count over rows without a time that lea
 
 
 class Scope:
-    def __init__(self, engine: "Engine", spec: Spec, frame: Frame) -> None:
+    def __init__(self, engine: Engine, spec: Spec, frame: Frame) -> None:
         self.engine, self.spec, self.frame = engine, spec, frame
         self.source = engine.source(spec, frame)
         self.key = spec.on or spec.by
@@ -34,7 +34,7 @@ class Scope:
 class Past(Scope):
     """Events strictly before each row. Measures come in the sweep's order."""
 
-    def __init__(self, engine: "Engine", spec: Spec, frame: Frame, sweep: Sweep | None = None):
+    def __init__(self, engine: Engine, spec: Spec, frame: Frame, sweep: Sweep | None = None):
         super().__init__(engine, spec, frame)
         if spec.per:
             raise InputError(f"{spec.name}: 'per' needs the whole log, and these rows have a time.")
@@ -112,7 +112,7 @@ def stage_name(spec: Spec) -> str:
     return make("stage", by=spec.on or spec.by, source=spec.source).formula
 
 
-def remember_stage(engine: "Engine", specs: list[Spec], clock: int) -> Memory:
+def remember_stage(engine: Engine, specs: list[Spec], clock: int) -> Memory:
     """A stage's state after the engine's events, good for rows from `clock` on."""
     first = specs[0]
     source = engine.source(first, engine.rows)
@@ -137,7 +137,7 @@ def remember_stage(engine: "Engine", specs: list[Spec], clock: int) -> Memory:
 class Whole(Scope):
     """All events of each key. Measures come per key, and end with one for keys never seen."""
 
-    def __init__(self, engine: "Engine", spec: Spec, frame: Frame) -> None:
+    def __init__(self, engine: Engine, spec: Spec, frame: Frame) -> None:
         super().__init__(engine, spec, frame)
         if spec.over:
             raise InputError(

@@ -6,14 +6,13 @@ the events that a window can still reach, and a carry that sums up all the older
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
 from eventsift.featurize.engine import kernels
 from eventsift.featurize.engine.digests import EMPTY, Codes, find_sorted, pick
 
-Memory: TypeAlias = dict[str, np.ndarray]
+type Memory = dict[str, np.ndarray]
 NEVER = np.iinfo(np.int64).min
 FOREVER = np.iinfo(np.int64).max
 
@@ -24,7 +23,7 @@ class Timeline:
     times: np.ndarray  # Their times, in that order.
 
     @classmethod
-    def of(cls, times: np.ndarray) -> "Timeline":
+    def of(cls, times: np.ndarray) -> Timeline:
         size = len(times)
         if size < 2 or (times[1:] >= times[:-1]).all():
             return cls(np.arange(size, dtype=np.int32), times.copy())

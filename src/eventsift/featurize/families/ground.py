@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
@@ -15,8 +14,7 @@ from eventsift.featurize.engine.frames import ROW, Frame
 from eventsift.featurize.specs import KINDS, Node, Spec, make, walk
 from eventsift.tables import TIME, Column, Layout
 
-T = TypeVar("T")
-Key: TypeAlias = tuple[Node, ...]
+type Key = tuple[Node, ...]
 SAMPLE = 20_000
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
 _LADDER = [10**power for power in range(11)] + [MINUTE, 10 * MINUTE, HOUR, 6 * HOUR]
@@ -197,7 +195,7 @@ def parts(vector: Spec, size: int) -> list[Spec]:
     return [make("part", vector, arg=place) for place in range(size)]
 
 
-def in_turns(*streams: Iterator[T]) -> Iterator[T]:
+def in_turns[T](*streams: Iterator[T]) -> Iterator[T]:
     """One from each in turn, so that a cap on the total cuts them all alike."""
     for turn in zip_longest(*streams):
         yield from (item for item in turn if item is not None)

@@ -30,7 +30,7 @@ class Cohorts:
     folds: int = FOLDS
 
     @classmethod
-    def of(cls, engine: Engine, spec: Spec, folds: int = FOLDS) -> "Cohorts":
+    def of(cls, engine: Engine, spec: Spec, folds: int = FOLDS) -> Cohorts:
         return cls(engine, engine.rows.timed and not spec.whole, folds)
 
     def sight(self) -> np.ndarray:

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -25,7 +24,6 @@ from eventsift.featurize.staged.values import Worker
 from eventsift.memory import capacity
 from eventsift.progress import steps
 
-T = TypeVar("T")
 PIECE_ROWS = 2_000_000
 _WORKER_BYTES = 4 * 2**30  # Of the machine's memory, for each piece that is worked on at once.
 
@@ -43,7 +41,7 @@ def workers(threads: int) -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def side_by_side(run: Callable[..., T], jobs: Iterable, threads: int, title: str) -> list[T]:
+def side_by_side[T](run: Callable[..., T], jobs: Iterable, threads: int, title: str) -> list[T]:
     with workers(threads) as pool:
         futures = [pool.submit(run, job) for job in jobs]
         return [future.result() for future in steps(futures, title)]

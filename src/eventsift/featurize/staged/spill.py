@@ -62,10 +62,10 @@ class Spill:
         parts = (read_block(file)[column].gather_every(step) for file in self._files)
         return np.concatenate([part.to_numpy(writable=True) for part in parts])
 
-    def changed(self, change: Callable[[pl.DataFrame], pl.DataFrame]) -> "Spill":
+    def changed(self, change: Callable[[pl.DataFrame], pl.DataFrame]) -> Spill:
         return Spill(self.folder, self.most, map(change, self))
 
-    def split(self, where: Callable[[pl.DataFrame], np.ndarray]) -> dict[int, "Spill"]:
+    def split(self, where: Callable[[pl.DataFrame], np.ndarray]) -> dict[int, Spill]:
         """By ascending place. The rows leave this spill."""
         parts: dict[int, Spill] = {}
         for table in self._batches(consume=True):

@@ -1,7 +1,7 @@
 """The engine on one piece: values that a stage brought are columns, and read like any other."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,7 @@ from eventsift.featurize.engine.labels import FOLDS
 from eventsift.featurize.specs import Node, Spec, formula, make
 from eventsift.tables import LABEL
 
-Sort: TypeAlias = Literal["number", "key", "bag"]
+type Sort = Literal["number", "key", "bag"]
 BAG = pl.List(pl.Struct({"token": pl.UInt64, "weight": pl.Float64}))
 DTYPES: dict[Sort, pl.DataType] = {"number": pl.Float64(), "key": pl.UInt64(), "bag": BAG}
 # How many labels the row's unit has anywhere in the history, which no one piece can tell.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -25,7 +25,7 @@ from eventsift.progress import steps
 from eventsift.tables import LABEL, WEIGHT, Layout
 
 # Gives some of the rows to score, typed and identified, and their keys.
-Slice: TypeAlias = Callable[[], tuple[pl.DataFrame, pl.DataFrame]]
+type Slice = Callable[[], tuple[pl.DataFrame, pl.DataFrame]]
 _PLACE = "@place"  # In the input: the slice, and in the low half the row there.
 
 

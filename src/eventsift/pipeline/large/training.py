@@ -64,4 +64,4 @@ class Drawing:
 
 def feature_columns(inputs: Inputs, engine: Worker, frame: Frame) -> list[pl.Series]:
     nodes = list(dict.fromkeys([*inputs.features, *inputs.codes]))
-    return list(map(pl.Series, map(column_for, nodes), engine.matrix(nodes, frame).T))
+    return list(map(pl.Series, map(column_for, nodes), engine.matrix(nodes, frame).T, strict=False))
