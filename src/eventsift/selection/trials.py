@@ -8,9 +8,9 @@ import numpy as np
 
 from eventsift.featurize.specs import Node
 from eventsift.learners import Dataset, Setup
-from eventsift.learners.lightgbm import LightGBM
 from eventsift.learners.losses import loss_for
 from eventsift.learners.targets import log_odds
+from eventsift.learners.trees.lightgbm import LightGBM
 from eventsift.selection.inputs import Inputs
 from eventsift.selection.samples import Sample
 

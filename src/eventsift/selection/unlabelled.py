@@ -7,8 +7,8 @@ from scipy import sparse
 
 from eventsift.featurize.engine.evaluator import Engine
 from eventsift.learners import Dataset, Setup
-from eventsift.learners.lightgbm import LightGBM
 from eventsift.learners.targets import labels_of, weights_of
+from eventsift.learners.trees.lightgbm import LightGBM
 from eventsift.selection.inputs import Inputs
 from eventsift.selection.samples import Sample
 

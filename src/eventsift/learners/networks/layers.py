@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from eventsift.learners.network import Options, Shape
+from eventsift.learners.networks.training import Options, Shape
 
 RAMPS = 8
 NUMBER_FIELDS = 4

@@ -14,11 +14,11 @@ from torch import Tensor, nn
 
 from eventsift.errors import InputError
 from eventsift.learners.base import Dataset, Setup
-from eventsift.learners.crosses import Crosses
+from eventsift.learners.encoding.crosses import Crosses
+from eventsift.learners.encoding.scaling import Scaler
 from eventsift.learners.hardware import no_such_device, openmp_threads
 from eventsift.learners.losses import loss_for
 from eventsift.learners.options import option, read_options
-from eventsift.learners.scaling import Scaler
 from eventsift.learners.storage import load_state, save_state
 from eventsift.learners.targets import (
     base_rate,

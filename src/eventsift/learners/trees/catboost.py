@@ -9,11 +9,11 @@ import pandas as pd
 from catboost.utils import get_gpu_device_count
 
 from eventsift.errors import InputError
-from eventsift.learners import boosting
 from eventsift.learners.base import Dataset, Setup
 from eventsift.learners.hardware import no_such_device
 from eventsift.learners.storage import load_state, save_state
 from eventsift.learners.targets import informative, sorted_into_groups, targets_of, weights_of
+from eventsift.learners.trees import boosting
 
 _FILE = "catboost.cbm"
 _POINTWISE = ("Logloss", "CrossEntropy")

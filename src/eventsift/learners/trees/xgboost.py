@@ -9,7 +9,6 @@ from typing import Any, Self
 import numpy as np
 import xgboost
 
-from eventsift.learners import boosting
 from eventsift.learners.base import Dataset, Setup
 from eventsift.learners.hardware import no_such_device, openmp_threads
 from eventsift.learners.options import unknown_parameter
@@ -23,6 +22,7 @@ from eventsift.learners.targets import (
     targets_of,
     weights_of,
 )
+from eventsift.learners.trees import boosting
 
 _FILE = "xgboost.ubj"
 _POINTWISE = "binary:logistic"

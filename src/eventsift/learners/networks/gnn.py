@@ -15,9 +15,9 @@ from torch import Tensor, nn
 
 from eventsift.errors import InputError
 from eventsift.learners.base import Dataset, Graph
-from eventsift.learners.layers import RAMPS, dense, hidden, ramps
-from eventsift.learners.network import Net, Network, Options, Shape
-from eventsift.learners.scaling import Scaler
+from eventsift.learners.encoding.scaling import Scaler
+from eventsift.learners.networks.layers import RAMPS, dense, hidden, ramps
+from eventsift.learners.networks.training import Net, Network, Options, Shape
 
 _BLOCK_NODES = 50_000
 _NO_GRAPH = (

@@ -12,11 +12,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from eventsift.learners import boosting
 from eventsift.learners.base import Dataset, Setup
 from eventsift.learners.hardware import openmp_threads
 from eventsift.learners.options import unknown_parameter
-from eventsift.learners.shap import shap_values
 from eventsift.learners.storage import load_state, save_state
 from eventsift.learners.targets import (
     gain_of,
@@ -26,7 +24,8 @@ from eventsift.learners.targets import (
     targets_of,
     weights_of,
 )
-from eventsift.learners.trees import (
+from eventsift.learners.trees import boosting
+from eventsift.learners.trees.arrays import (
     CATEGORY,
     MISSING_LEFT,
     MISSING_RIGHT,
@@ -34,6 +33,7 @@ from eventsift.learners.trees import (
     link_trees,
     path_effects,
 )
+from eventsift.learners.trees.shap import shap_values
 
 if TYPE_CHECKING:
     import lightgbm

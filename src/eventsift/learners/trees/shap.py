@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numba import njit
 
-from eventsift.learners.trees import CATEGORY, Trees, is_above, is_listed
+from eventsift.learners.trees.arrays import CATEGORY, Trees, is_above, is_listed
 
 _POINTS = 8  # Exact for up to 16 different columns on one path, and very nearly so beyond.
 _ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(_POINTS)

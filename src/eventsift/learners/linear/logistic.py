@@ -11,11 +11,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from eventsift.learners.base import Dataset, Setup
-from eventsift.learners.crosses import Crosses
+from eventsift.learners.encoding.crosses import Crosses
+from eventsift.learners.encoding.scaling import Scaler
+from eventsift.learners.linear.newton import Design, minimise
 from eventsift.learners.losses import loss_for
-from eventsift.learners.newton import Design, minimise
 from eventsift.learners.options import option, read_options
-from eventsift.learners.scaling import Scaler
 from eventsift.learners.storage import load_state, save_state
 from eventsift.learners.targets import base_rate, informative, log_odds
 

@@ -25,7 +25,7 @@ from eventsift.learners.targets import (
     thinned,
     weights_of,
 )
-from eventsift.learners.trees import MISSING_LEFT, Trees, link_trees
+from eventsift.learners.trees.arrays import MISSING_LEFT, Trees, link_trees
 
 _BINS = 255  # bin 0 holds the missing values
 _SHRINKAGES = (1.0, 5.0, 25.0, 100.0, 400.0, 1600.0)

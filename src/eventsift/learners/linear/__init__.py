@@ -1,0 +1,1 @@
+"""The learners that fit one weight per input: logistic regression and the kernel SVM."""

@@ -1,0 +1,1 @@
+"""The learners made of decision trees: three boosting libraries and a forest."""
