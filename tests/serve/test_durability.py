@@ -196,6 +196,50 @@ def test_a_model_fitted_on_the_export_takes_over(model, tmp_path):
         assert scores(found + scorer.score(TEST[70:])) == expected
 
 
+@pytest.mark.parametrize("changed", ["rows' table", "log's table", "sets", "log's id", "delay"])
+def test_a_snapshot_is_not_used_once_what_it_was_made_from_has_changed(changed, tmp_path):
+    def fitted(change):
+        def differs(name, usual, other):
+            return other if change == name else usual
+
+        tables = {
+            "prices.csv:v": "v,price\nb,2\np,3\na," + differs("rows' table", "1", "9"),
+            "sizes.csv:w": "w,size\nb,2\np,3\na," + differs("log's table", "1", "9"),
+            "topics.csv:v": "v,topic\na,s\nb,s\na,t\n" + differs("sets", "p,s", "b,t"),
+        }
+        for name, text in tables.items():
+            (tmp_path / name.split(":")[0]).write_text(text)
+        log = table(traffic(3, 90), "y").rename({"v": "w", "id": "event"})
+        specs = [make("mean", "size", **BY), make("mean", "x", **BY), make("label_rate", **BY)]
+        specs += [make("sum", of, **BY, source="rows") for of in ("price", make("size", "topic"))]
+        return model_of(
+            table([row for row in TRAIN if row["k"]]),
+            specs,
+            **TIMED | {"label_delay": differs("delay", "2s", "30s")},
+            **{"entity": "k", "event_id": "event"},
+            events=log.with_columns(pl.col("x") + differs("log's id", 0, 1)),
+            join=[f"{tmp_path}/{name}" for name in tables],
+        )
+
+    rows, before = [row for row in TEST if row["k"]], fitted(None)
+    with Scorer(before, tmp_path / "state") as scorer:
+        scorer.score(rows[:30])
+    after = fitted(changed)
+    expected = scores(after.predict(table(rows)))[30:]
+    assert expected != scores(before.predict(table(rows)))[30:]
+    with Scorer(after, tmp_path / "state") as scorer:
+        assert scores(scorer.score(rows[30:])) == expected
+
+
+def test_a_snapshot_is_not_used_with_another_journal(model, tmp_path):
+    for name, rows in (("own", TEST[:30]), ("other", traffic(7, 30, 100, 120))):
+        with Scorer(model, tmp_path / name) as scorer:
+            scorer.score(rows)
+    (tmp_path / "other" / snapshots.FILE).copy_into(tmp_path / "own")
+    with Scorer(model, tmp_path / "own") as scorer:
+        assert scores(scorer.score(TEST[30:])) == scores(model.predict(table(TEST)))[30:]
+
+
 def shouting(rows):
     return [{name.upper(): value for name, value in row.items()} for row in rows]
 

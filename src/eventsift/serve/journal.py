@@ -3,6 +3,7 @@
 import json
 import os
 import sqlite3
+import zlib
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -141,6 +142,12 @@ class Journal:
         """The kind, the cells and the answer of the request that had this idempotency key."""
         query = "SELECT kind, cells, answer FROM requests WHERE key = ?"
         return self._database.execute(query, (key,)).fetchone()
+
+    def checksum(self, number: int) -> int:
+        """Of one request. It tells this journal from one that was put in its place."""
+        query = "SELECT number, kind, cells FROM requests WHERE number = ?"
+        found = self._database.execute(query, (number,)).fetchone()
+        return zlib.crc32(json.dumps(found).encode())
 
     def entries(self, after: int) -> Iterator[Entry]:
         return _entries(self._database, after)

@@ -73,25 +73,26 @@ class Scorer:
         journal, layout, own = self._journal, self.model.layout, fingerprint(self.model)
         task = {"label": layout.label, "keys": list(layout.keys)}
         earlier = journal.facts().get("model", {})
-        owner = {"fingerprint": own, "task": task, "since": journal.last}
-        if earlier.get("fingerprint") == own:
-            owner = earlier
-        elif journal.last:
-            if earlier["task"] != task:
-                raise InputError(
-                    f"The state {self._folder} is of a model with {_named(earlier['task'])}, and "
-                    f"this one has {_named(task)}. Give a new --state."
-                )
+        if journal.last and earlier["task"] != task:
+            raise InputError(
+                f"The state {self._folder} is of a model with {_named(earlier['task'])}, and "
+                f"this one has {_named(task)}. Give a new --state."
+            )
+        since = earlier.get("since", 0)  # The requests up to here were another model's.
+        # The first release noted no digest. Its requests are read again as they were taken.
+        if earlier.get("digest", own) != own and journal.last:
             say(f"A new model takes over {self._folder}, and reads its {journal.last:,} requests.")
-        self._snapshots = Snapshots(self._folder, f"{own} {owner['since']}")
-        self.live = Live(self.model, self._snapshots.load(journal.last), max_leap)
+            since = journal.last
+        owner = {"digest": own, "task": task, "since": since}
+        self._snapshots = Snapshots(self._folder, f"{own} {since}", journal)
+        self.live = Live(self.model, self._snapshots.load(), max_leap)
         saved = max(self._snapshots.number, 0)
         self.replayed = journal.last - saved  # The requests that this start had to read again.
-        Replay(self.live).run(journal.entries(saved), owner["since"])
-        if owner is not earlier:
+        Replay(self.live).run(journal.entries(saved), since)
+        if owner != earlier:
             journal.note("model", owner)
         self.answers = Answers(self.live)
-        self._snapshots.save(self.live, journal.last)
+        self._snapshots.save(self.live)
         warm_up(self.live, self.answers)
 
     @property
@@ -180,13 +181,13 @@ class Scorer:
                     self.counts[kind, outcome] += count
             self.unseen.update(change.unseen)
             if record and self._snapshots.is_due(time.perf_counter() - began):
-                self._snapshots.save(self.live, self._journal.last)
+                self._snapshots.save(self.live)
             return answer
 
     def snapshot(self) -> None:
         """Save the live state now. This also happens now and then, and on closing."""
         with self._turn:
-            self._snapshots.save(self.live, self._journal.last)
+            self._snapshots.save(self.live)
             self._snapshots.wait()
 
     def close(self) -> None:

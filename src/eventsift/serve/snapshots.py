@@ -7,36 +7,51 @@ import time
 import zlib
 from dataclasses import asdict
 from hashlib import blake2b
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from eventsift.featurize.engine.frames import ROW
+from eventsift.featurize.engine.digests import combine, digest_column
 from eventsift.pipeline.model import Model
 from eventsift.progress import warn
-from eventsift.serve.journal import sync_folder
+from eventsift.serve.journal import Journal, sync_folder
 from eventsift.serve.live import Arrays, Live
 
 FILE = "snapshot.safetensors"
 _LAYOUT = 2  # Raise it with any change to the tracks. Older snapshots are then rebuilt.
+_VERSION = version("eventsift")
 _WORK_BETWEEN = 5.0  # Seconds of requests, and so about the longest replay.
 _WORK_PER_SAVING = 10  # A large state is saved less often, so that saving stays a small share.
 
 
 def fingerprint(model: Model) -> str:
-    """A digest of all that the live state was built from."""
+    """A digest of all in the model that the live state is built from: all but the learners."""
     state, history = model.state, model.state.history
+    tables = {"rows": history.rows, "events": history.events}
+    tables |= {f"side {name}": table for name, table in model.sides.tables.items()}
+    arrays = {name: _row_digests(table) for name, table in tables.items() if table is not None}
+    for formula, learned in state.tables.items():
+        arrays |= {f"{formula} {name}": array for name, array in learned.items()}
     facts = [model.layout.to_json(), model.ensemble.recipe.inputs.to_json(), asdict(state.release)]
+    facts.append({name: array.shape for name, array in arrays.items()})
     digest = blake2b(json.dumps(facts, sort_keys=True).encode(), digest_size=16)
-    arrays = [history.rows[ROW].to_numpy(), np.nan_to_num(history.labels(), nan=-1)]
-    arrays += [] if history.events is None else [history.events[ROW].to_numpy()]
-    for _, table in sorted(state.tables.items()):
-        arrays += [table[name] for name in sorted(table)]
-    for array in arrays:
-        digest.update(np.ascontiguousarray(array).data)
+    for name in sorted(arrays):
+        digest.update(np.ascontiguousarray(arrays[name]).data)
     return digest.hexdigest()
+
+
+def _row_digests(table: pl.DataFrame) -> np.ndarray:
+    """Of every column, since a row's own digest leaves out what was joined to it."""
+    digests = np.ones(table.height, np.uint64)
+    for name in sorted(table.columns):
+        column = table[name]
+        signed = column.reinterpret(signed=True) if column.dtype == pl.UInt64 else column
+        digests = combine([digests, digest_column(signed)], strict=False)
+    return digests
 
 
 def _checksum(arrays: Arrays) -> str:
@@ -47,20 +62,24 @@ def _checksum(arrays: Arrays) -> str:
 
 
 class Snapshots:
-    def __init__(self, folder: Path, model: str) -> None:
-        self._file, self._owner = folder / FILE, f"{_LAYOUT} {model}"
+    def __init__(self, folder: Path, model: str, journal: Journal) -> None:
+        self._file, self._model, self._journal = folder / FILE, model, journal
         self._writer: threading.Thread | None = None
         self._work = self._cost = 0.0
         self.number = -1  # The last request that the snapshot holds.
 
-    def load(self, last: int) -> Arrays | None:
-        """The snapshot, if it is this model's and is no newer than the journal."""
+    def _owner(self, number: int) -> str:
+        """All that a snapshot's values depend on: the code, the model and the journal."""
+        return f"{_VERSION} {_LAYOUT} {self._model} {self._journal.checksum(number)}"
+
+    def load(self) -> Arrays | None:
+        """The snapshot, if it was made from what it would be made from now."""
         if not self._file.exists():
             return None
         try:
             with safe_open(self._file, "np") as stored:
                 facts = stored.metadata()
-                if facts["owner"] != self._owner or int(facts["number"]) > last:
+                if facts["owner"] != self._owner(int(facts["number"])):
                     return None
                 arrays = {name: stored.get_tensor(name) for name in stored.offset_keys()}
             if _checksum(arrays) != facts["checksum"]:
@@ -77,17 +96,18 @@ class Snapshots:
             return False
         return not (self._writer and self._writer.is_alive())
 
-    def save(self, live: Live, number: int) -> None:
+    def save(self, live: Live) -> None:
         """Copy now, and write while requests go on."""
         self.wait()
-        if number != self.number:
+        if (number := self._journal.last) != self.number:
             self._work, began = 0, time.perf_counter()
-            self._writer = threading.Thread(target=self._write, args=(live.saved(), number, began))
+            arguments = live.saved(), self._owner(number), number, began
+            self._writer = threading.Thread(target=self._write, args=arguments)
             self._writer.start()
 
-    def _write(self, arrays: Arrays, number: int, began: float) -> None:
+    def _write(self, arrays: Arrays, owner: str, number: int, began: float) -> None:
         draft = self._file.with_suffix(".draft")
-        facts = {"owner": self._owner, "number": str(number), "checksum": _checksum(arrays)}
+        facts = {"owner": owner, "number": str(number), "checksum": _checksum(arrays)}
         try:
             for left in self._file.parent.glob(".tmp*"):  # From a writer that was killed.
                 left.unlink()
