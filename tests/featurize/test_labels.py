@@ -22,15 +22,15 @@ from featurize.worlds import (
 )
 from hypothesis import given
 
-from eventsift.featurize.engine.labels import Release
+from eventsift.featurize.engine.labels import LabelAvailability
 from eventsift.featurize.specs import KINDS, Spec, make, walk
 
 BY = {"by": ("k",)}
 EDGES = (2 * SECOND, 6 * SECOND)
 RELEASES = {
-    "delay": (Release(3 * SECOND, EDGES), lambda t: t + 3),
-    "no delay": (Release(0, EDGES), lambda t: t),
-    "blocks": (Release(edges=EDGES), lambda t: 2 if t <= 2 else max(t, 6)),
+    "delay": (LabelAvailability(3 * SECOND, EDGES), lambda t: t + 3),
+    "no delay": (LabelAvailability(0, EDGES), lambda t: t),
+    "blocks": (LabelAvailability(edges=EDGES), lambda t: 2 if t <= 2 else max(t, 6)),
 }
 
 
@@ -131,6 +131,6 @@ def test_a_candidate_among_many_counts_for_less_and_confidence_falls_with_variet
     shown = [(0, "g0", "p", 1.0), (0, "g0", "q", 0.0), (1, "g1", "p", 1.0), (2, "g2", "p", None)]
     rows = [first | {"t": t, "g": g, "v": v, "y": y} for t, g, v, y in shown]
     specs = [make("label_rate", **BY, per=("g",), arg=0), make("confidence", "v", **BY)]
-    rates, confidences = values_of(engine_of(rows, release=Release(0)), specs).values()
+    rates, confidences = values_of(engine_of(rows, release=LabelAvailability(0)), specs).values()
     assert rates[-1] == 2 / (1 / 2 + 1 / 2 + 1)
     assert confidences[-1] == pytest.approx(np.log1p(3 / 2) / np.log1p(100_000))

@@ -12,12 +12,12 @@ from featurize.worlds import (
     values_of,
 )
 
-from eventsift.featurize.engine.labels import Release
+from eventsift.featurize.engine.labels import LabelAvailability
 from eventsift.featurize.specs import KINDS, Spec, make, walk
 
 BY = {"by": ("k",)}
 USERS, ITEMS = ([f"{letter}{number}" for number in range(20)] for letter in "ui")
-RELEASE = Release(edges=(-9 * SECOND, 2 * SECOND, 6 * SECOND))
+RELEASE = LabelAvailability(edges=(-9 * SECOND, 2 * SECOND, 6 * SECOND))
 PAIRED = [
     make("als", "v", **BY, arg=4),
     make("item_to_item", "v", **BY),
@@ -66,7 +66,7 @@ def test_frozen_tables_give_the_same_values_a_few_rows_at_a_time(timed, specs):
 
 @both
 @pytest.mark.parametrize(("rows", "events"), [(0, 0), (0, 9), (9, 0), (1, 1)])
-@pytest.mark.parametrize("release", [RELEASE, Release()], ids=["blocks", "none"])
+@pytest.mark.parametrize("release", [RELEASE, LabelAvailability()], ids=["blocks", "none"])
 def test_tables_can_be_learned_from_next_to_nothing(timed, specs, rows, events, release):
     engine = engine_of(world(0, rows), world(1, events), timed=timed, release=release)
     got = values_of(engine, specs, frame_of(world(2, 5), timed=timed, held=False))

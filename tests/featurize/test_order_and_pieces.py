@@ -16,7 +16,7 @@ from featurize.worlds import (
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eventsift.featurize.engine.labels import Release
+from eventsift.featurize.engine.labels import LabelAvailability
 from eventsift.featurize.specs import make
 
 BY = {"by": ("k",)}
@@ -44,7 +44,7 @@ UNTIMED = [
     make("value_rates", make("bag", "v", **BY)),
     make("linear_score", make("bag", "v", **BY)),
 ]
-RELEASE = Release(delay=2 * SECOND)
+RELEASE = LabelAvailability(delay=2 * SECOND)
 
 
 @pytest.mark.parametrize(("timed", "specs"), [(True, PAST), (False, UNTIMED)], ids=["timed", "not"])
@@ -62,7 +62,7 @@ def by_time(rows):
 
 
 @pytest.mark.parametrize(
-    "release", [RELEASE, Release(edges=(2 * SECOND, 6 * SECOND))], ids=["delay", "blocks"]
+    "release", [RELEASE, LabelAvailability(edges=(2 * SECOND, 6 * SECOND))], ids=["delay", "blocks"]
 )
 @given(
     rows=logs.map(by_time),
@@ -83,7 +83,9 @@ def test_any_cut_with_a_save_and_a_load_changes_no_bit(release, rows, log, cuts)
 
 
 @pytest.mark.parametrize(
-    "release", [RELEASE, Release(edges=(20 * SECOND, 40 * SECOND))], ids=["delay", "blocks"]
+    "release",
+    [RELEASE, LabelAvailability(edges=(20 * SECOND, 40 * SECOND))],
+    ids=["delay", "blocks"],
 )
 @pytest.mark.parametrize("seed", range(4))
 def test_bisecting_a_long_memory_changes_no_bit(release, seed, monkeypatch):

@@ -16,7 +16,7 @@ from safetensors.numpy import load_file, save_file
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.evaluator import Table
-from eventsift.featurize.engine.labels import Release
+from eventsift.featurize.engine.labels import LabelAvailability
 from eventsift.featurize.specs import to_json
 from eventsift.learners import Setup
 from eventsift.pipeline.history import History
@@ -239,7 +239,7 @@ def _read(folder: Path, index: dict[str, Any], threads: int) -> Model:
 def _read_state(
     folder: Path, index: dict[str, Any], tables: dict[str, Table], *, has_log: bool
 ) -> State:
-    release = Release(index["release"]["delay"], tuple(index["release"]["edges"]))
+    release = LabelAvailability(index["release"]["delay"], tuple(index["release"]["edges"]))
     if count := index.get("pieces"):
         if count > len(index["files"]):
             raise ValueError("pieces of its history are missing")

@@ -6,7 +6,7 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import Frame
-from eventsift.featurize.engine.labels import Release
+from eventsift.featurize.engine.labels import LabelAvailability
 from eventsift.featurize.spec_files import SpecSource
 from eventsift.featurize.specs import Spec
 from eventsift.pipeline.given_features import as_column
@@ -29,7 +29,7 @@ def compute_joined(rows: Source, spec: SpecSource, options: FitOptions) -> pl.Da
     layout, history = tables.layout, tables.history(positives_only=False)
     specs = joined_specs(spec, options, layout)
     edges = block_edges(history.rows[TIME].to_numpy(), None, None) if layout.rows_time else ()
-    release = Release(label_delay(options, layout), edges)
+    release = LabelAvailability(label_delay(options, layout), edges)
     engine = history.engine(
         set_columns(layout, tables.sides), release=release, threads=thread_count(options.threads)
     )

@@ -10,7 +10,7 @@ from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import uniform
 from eventsift.featurize.engine.frames import HELD, ROW, Frame
 from eventsift.featurize.engine.labelled_entities import LabelledEntities
-from eventsift.featurize.engine.labels import Release
+from eventsift.featurize.engine.labels import LabelAvailability
 from eventsift.featurize.families import Ground
 from eventsift.pipeline.history import (
     History,
@@ -137,7 +137,7 @@ def study_of(
     _check_classes(labels[rows], layout, young=due is not None)
 
     plan = _plan(tables, history, rows, options)
-    release = Release(label_delay(options, layout), plan.edges)
+    release = LabelAvailability(label_delay(options, layout), plan.edges)
     engine = history.engine(
         set_columns(layout, tables.sides),
         release=release,

@@ -9,7 +9,7 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.featurize.engine.caching import Cache
 from eventsift.featurize.engine.evaluator import Table
-from eventsift.featurize.engine.labels import Release
+from eventsift.featurize.engine.labels import LabelAvailability
 from eventsift.featurize.engine.sweep import Memory
 from eventsift.featurize.specs import Node
 from eventsift.pipeline.history import History, identify_events
@@ -59,7 +59,7 @@ class Outside:
 class State:
     read_history: Callable[[], History]  # Scoring later rows does without it.
     blank: History  # Its columns, without rows.
-    release: Release
+    release: LabelAvailability
     tables: dict[str, Table]  # Learned at fit, and frozen.
     memory: dict[str, Memory]  # The sweeps' state at `clock`.
     clock: int | None  # The history's last moment; None if the sweeps cannot be resumed.
@@ -79,7 +79,11 @@ class State:
 
     @classmethod
     def in_pieces(
-        cls, pieces: Pieces, release: Release, tables: dict[str, Table], last_due: int | None
+        cls,
+        pieces: Pieces,
+        release: LabelAvailability,
+        tables: dict[str, Table],
+        last_due: int | None,
     ) -> State:
         return cls(
             pieces.history, pieces.blank(), release, tables, {}, None, last_due, None, pieces

@@ -11,7 +11,7 @@ from pyspark import Broadcast
 
 from eventsift.featurize.engine.evaluator import SetColumn, Table
 from eventsift.featurize.engine.frames import Frame
-from eventsift.featurize.engine.labels import Release
+from eventsift.featurize.engine.labels import LabelAvailability
 from eventsift.featurize.specs import Node
 from eventsift.featurize.staged.dealing import bucket_of, dealt
 from eventsift.featurize.staged.giants import answer_bucket
@@ -35,7 +35,7 @@ class Context:
 
     shape: Shape
     sides: Sides | None = None
-    release: Release = field(default_factory=Release)
+    release: LabelAvailability = field(default_factory=LabelAvailability)
     tables: dict[str, Table] = field(default_factory=dict)
 
     @cached_property

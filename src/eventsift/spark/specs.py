@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import Frame
-from eventsift.featurize.engine.labels import Release
+from eventsift.featurize.engine.labels import LabelAvailability
 from eventsift.featurize.spec_files import SpecSource
 from eventsift.featurize.specs import KINDS, Node, Spec, make, walk
 from eventsift.featurize.staged.plan import ASKED, ROWS, Shape
@@ -132,14 +132,14 @@ def _of_joined(cluster: Cluster, rows: Source, spec: SpecSource, options: FitOpt
     specs = joined_specs(spec, options, layout)
     _refuse_learning(specs)
 
-    release = Release(label_delay(options, layout))
+    release = LabelAvailability(label_delay(options, layout))
     context = Context(shape_of(layout, blank), tables.sides.unchecked(), release)
     merger = Merger(cluster.share(context), nodes=list(specs))
     asked = merger.rows(inputs.rows, ASKED, labelled=False)
     log = [] if inputs.events is None else [merger.events(inputs.events)]
     world = merger.world([asked, merger.rows(inputs.rows, FITTED, labelled=True), *log])
     if layout.rows_time and release.delay is None and any(one.reads_labels for one in specs):
-        release = Release(None, block_edges(_some_times(world), None, None))
+        release = LabelAvailability(None, block_edges(_some_times(world), None, None))
         world = replace(world, context=cluster.share(replace(context, release=release)))
 
     def finish(piece: int, engine: Worker, frame: Frame) -> Iterator[Sent]:

@@ -22,7 +22,7 @@ from eventsift.featurize.engine.digests import (
     pick,
 )
 from eventsift.featurize.engine.frames import UNIT, Frame
-from eventsift.featurize.engine.labels import FOLDS, Labels, Release, fold_of
+from eventsift.featurize.engine.labels import FOLDS, LabelAvailability, Labels, fold_of
 from eventsift.featurize.engine.scopes import (
     OtherFolds,
     Past,
@@ -57,7 +57,7 @@ class Engine:
     events: Frame | None = None
     entities: Frame | None = None  # Everyone known at fit, for tables about neighbours.
     sets: dict[str, SetColumn] = field(default_factory=dict)
-    release: Release = field(default_factory=Release)
+    release: LabelAvailability = field(default_factory=LabelAvailability)
     labels: Labels | None = None
     memory: dict[str, Memory] = field(default_factory=dict)
     recalled: dict[str, Cache] = field(default_factory=dict)  # What was worked out from `memory`.

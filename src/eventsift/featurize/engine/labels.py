@@ -10,7 +10,7 @@ FOLDS = 10
 
 
 @dataclass(frozen=True)
-class Release:
+class LabelAvailability:
     """When labels become known, and the moments at which learned tables take a snapshot."""
 
     delay: int | None = None

@@ -143,7 +143,7 @@ class Traffic:
         return columns
 
     def engine(self, events: Frame, memory: dict[str, Memory] | None = None) -> Worker:
-        """Release times were applied by the sender, so this engine has none."""
+        """Label times were applied by the sender, so this engine has none."""
         if self.stage.source == ROWS:
             return Worker(events, memory=memory or {})
         return Worker(Frame(events.table.clear()), events, memory=memory or {})

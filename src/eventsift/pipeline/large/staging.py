@@ -2,7 +2,7 @@
 
 from eventsift.featurize.engine.evaluator import SetColumn, Table
 from eventsift.featurize.engine.frames import Frame
-from eventsift.featurize.engine.labels import Release
+from eventsift.featurize.engine.labels import LabelAvailability
 from eventsift.featurize.specs import Node, columns_of
 from eventsift.featurize.staged.plan import ASKED, EVENTS, ROWS, Shape
 from eventsift.featurize.staged.values import Worker
@@ -18,7 +18,7 @@ def shape_of(layout: Layout, blank: History) -> Shape:
 
 
 def worker_for(
-    blank: History, sets: dict[str, SetColumn], release: Release, tables: dict[str, Table]
+    blank: History, sets: dict[str, SetColumn], release: LabelAvailability, tables: dict[str, Table]
 ) -> Worker:
     """An engine without a history, for rows that bring their aggregates as columns."""
     events = None if blank.events is None else Frame(blank.events)
