@@ -215,7 +215,7 @@ def test_a_snapshot_is_not_used_once_what_it_was_made_from_has_changed(changed, 
         return model_of(
             table([row for row in TRAIN if row["k"]]),
             specs,
-            **TIMED | {"label_delay": differs("delay", "2s", "30s")},
+            **TIMED | {"label_delay": differs("delay", "2s", "90s")},
             **{"entity": "k", "event_id": "event"},
             events=log.with_columns(pl.col("x") + differs("log's id", 0, 1)),
             join=[f"{tmp_path}/{name}" for name in tables],
