@@ -27,6 +27,7 @@ from eventsift.report.entity import entity_page
 from eventsift.report.pages import add_report, drift_page, evaluation_page
 from eventsift.report.rendering import check_page, is_page, write_page
 from eventsift.tables import Source, TableOptions, check_output, write_table
+from eventsift.tables.reading import sources_in
 
 type Path = str | os.PathLike[str]
 _OF_SCORING = {"history", "events", "join", "threads", "spark"}
@@ -77,7 +78,8 @@ def _opened_with(model: Model | Path, options: dict[str, Any]) -> Model:
 
 
 def _on_spark(rows: Source, options: dict[str, Any]) -> bool:
-    tables = (rows, options.get("events"), options.get("history"))
+    sources = (rows, options.get("events"), options.get("history"))
+    tables = (table for source in sources for table in sources_in(source))
     from_spark = any(type(table).__module__.startswith("pyspark.") for table in tables)
     return from_spark or options.get("spark") is not None
 

@@ -56,6 +56,19 @@ def test_labels_are_released_and_folded_as_on_one_machine(spark, timing):
     assert_same(got, eventsift.features(log, **options))
 
 
+def test_a_list_of_tables_is_stacked_in_order(spark, tmp_path):
+    log = skewed_log().head(900)
+    log.head(300).write_parquet(tmp_path / "z.parquet")
+    log[300:600, ::-1].write_csv(tmp_path / "a.csv")
+    parts = [
+        tmp_path / "z.parquet",
+        tmp_path / "a.csv",
+        spark.createDataFrame(log[600:].to_arrow()),
+    ]
+    options = {"spec": specs_by(["user"]), "time": "t"}
+    assert_same(eventsift.features(parts, **options), eventsift.features(log, **options))
+
+
 def test_the_command_writes_one_csv_in_input_order(spark, tmp_path):
     log, spec = tmp_path / "log.csv", tmp_path / "spec.json"
     skewed_log(1500).write_csv(log, separator=";")

@@ -11,7 +11,7 @@ def add_options(parser: ArgumentParser) -> None:
     option(parser, "--out FILE", ".csv, .tsv or .parquet", required=True)
     option(parser, "--spec FILE", "a JSON list of specs")
     option(parser, "--model MODEL", "in place of --spec; takes --history, --events and --join")
-    option(parser, "--history FILE", "with --model: rows since the fit")
+    option(parser, "--history FILE", "with --model: rows since the fit", action="append")
     add_threads(parser)
     add_spark(parser)
     group = parser.add_argument_group("with --spec")

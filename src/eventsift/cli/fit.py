@@ -1,9 +1,10 @@
 """Find features, validate, and train a model."""
 
-from argparse import ArgumentParser, BooleanOptionalAction
+from argparse import ArgumentParser
 from typing import Any
 
 from eventsift.cli.shared import (
+    Switch,
     add_columns,
     add_json,
     add_log,
@@ -43,7 +44,7 @@ def add_options(parser: ArgumentParser) -> None:
         group,
         "--pseudo-labels",
         "learn from unlabelled rows (default: if it helps)",
-        action=BooleanOptionalAction,
+        action=Switch,
     )
 
     group = parser.add_argument_group("features")

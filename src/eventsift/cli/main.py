@@ -57,6 +57,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # The libraries size their thread pools on import. Matrix products run inside our own threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # A spinning thread starves a working one.
+    if options["run"] is serve.run:
+        options.setdefault("threads", 1)
     if options.get("threads", 0) > 0:
         for name in ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
             os.environ[name] = str(options["threads"])

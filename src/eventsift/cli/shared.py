@@ -1,7 +1,7 @@
 """Options that several commands take."""
 
 import json
-from argparse import ArgumentParser
+from argparse import Action, ArgumentError, ArgumentParser, BooleanOptionalAction
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -12,10 +12,31 @@ class Options(Protocol):
     def add_argument(self, *names: str, **traits: Any) -> Any: ...
 
 
+class _Once(Action):
+    """Refuses a second value, where argparse would silently drop the first."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: str | None = None) -> None:
+        if getattr(namespace, self.dest, value) != value:
+            raise ArgumentError(self, "it takes one value, and was given two. Leave one out.")
+        setattr(namespace, self.dest, value)
+
+
+class Switch(BooleanOptionalAction):
+    """`--name` or `--no-name`, but not both."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: str | None = None) -> None:
+        earlier = getattr(namespace, self.dest, None)
+        super().__call__(parser, namespace, value, flag)
+        if earlier not in (None, getattr(namespace, self.dest)):
+            raise ArgumentError(self, "it was given both ways. Leave one out.")
+
+
 def option(options: Options, usage: str, about: str, **traits: Any) -> None:
     """Add an option written as `--name VALUE`, or as `--name` for a switch."""
     name, _, value = usage.partition(" ")
-    shape: dict[str, Any] = {"metavar": value} if value else {"action": "store_true"}
+    shape: dict[str, Any] = (
+        {"metavar": value, "action": _Once} if value else {"action": "store_true"}
+    )
     options.add_argument(name, help=about, **shape | traits)
 
 
@@ -27,7 +48,7 @@ def add_time(options: Options) -> None:
 
 def add_log(options: Options) -> None:
     option(options, "--entity COL", "who acted; IN_ROWS=IN_LOG if the names differ")
-    option(options, "--events LOG", "the log of what each entity did")
+    option(options, "--events LOG", "the log of what each entity did", action="append")
     option(options, "--event-id COL", "identifies an event")
     option(options, "--counterpart COL", "the log's column that names another entity")
 
@@ -46,8 +67,8 @@ def add_columns(options: Options) -> None:
 
 def add_context(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("what has happened since the fit")
-    option(group, "--history FILE", "rows, labelled or not")
-    option(group, "--events FILE", "events to add to the log")
+    option(group, "--history FILE", "rows, labelled or not", action="append")
+    option(group, "--events FILE", "events to add to the log", action="append")
     option(group, "--join NAME=FILE", "rows to add to a side table, or replace", action="append")
     add_spelling(parser)
 

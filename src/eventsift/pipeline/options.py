@@ -161,7 +161,8 @@ class FitOptions(TableOptions):
                 parsed = json.loads(value)
             except ValueError:
                 parsed = value
-            params.setdefault(learner, {})[name] = parsed
+            if params.setdefault(learner, {}).setdefault(name, parsed) != parsed:
+                raise InputError(f"--params gives {learner}.{name} two values. Leave one out.")
         if unused := sorted(set(params) - set(self.models or DEFAULT_LEARNERS)):
             raise InputError(
                 f"--params names {unused[0]!r}, which is not in use. Add it to --models."

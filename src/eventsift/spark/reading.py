@@ -6,7 +6,7 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import groupby
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -22,7 +22,7 @@ from eventsift.errors import InputError
 from eventsift.spark.blocks import SCHEMA, Cluster, Pieces, as_batches
 from eventsift.tables import RawTable, Source, read_table
 from eventsift.tables.formats import stem
-from eventsift.tables.raw import find_column
+from eventsift.tables.raw import find_column, listing
 
 _FORMATS = {".parquet": "parquet", ".pq": "parquet", ".orc": "orc", ".avro": "avro"}
 _FORMATS |= dict.fromkeys((".csv", ".tsv", ".psv", ".txt"), "csv")
@@ -41,6 +41,12 @@ class Input:
 
     @classmethod
     def open(cls, cluster: Cluster, source: Source, name: str, encoding: str | None) -> Input:
+        if isinstance(source, list | tuple):
+            if not source:
+                raise InputError(f"The list given for {name} is empty. Name at least one table.")
+            once = {str(s) if isinstance(s, str | os.PathLike) else id(s): s for s in source}
+            parts = [cls.open(cluster, one, name, encoding) for one in once.values()]
+            return parts[0] if len(parts) == 1 else _stacked(parts)
         where = F.lit(name), F.lit(None).cast("long")
         if isinstance(source, DataFrame):
             frame, columns = source, source.columns
@@ -120,6 +126,24 @@ class Input:
                 yield batch.set_column(1, "tag", pa.array([tag] * len(found), pa.string()))
 
         return Pieces(self.cluster, blocks, max(len(places), 1), sum(sizes.values()), (number,))
+
+
+def _stacked(parts: list[Input]) -> Input:
+    """One table after another. Columns are matched by name, and are text if their types differ."""
+    first, frames = parts[0], []
+    for place, part in enumerate(parts, start=1):
+        for column in part.columns:
+            find_column(column, first.columns, first.name, f"{part.name} has it")
+        file = F.concat(F.lit(f"table {place:03}, "), "file")  # Pieces are sorted by this text.
+        own = (part.column(column, f"{first.name} has it") for column in first.columns)
+        frames.append(part.frame.select(file, "start", *own).toDF(*first.frame.columns))
+    as_text = {
+        name: F.col(name).cast("string")
+        for name in first.frame.columns
+        if len({frame.schema[name].dataType for frame in frames}) > 1
+    }
+    frame = reduce(lambda a, b: a.union(b), (frame.withColumns(as_text) for frame in frames))
+    return replace(first, frame=frame, name=listing([part.name for part in parts], 3))
 
 
 def _raw(table: pl.DataFrame, columns: tuple[str, ...], name: str) -> RawTable:

@@ -20,6 +20,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from eventsift.errors import InputError
 from eventsift.spark.blocks import Cluster
+from eventsift.tables.reading import sources_in
 
 OLDEST_JAVA = 17
 _PACKAGES = ("eventsift", "lightgbm", "numba", "polars", "pyarrow", "scipy")
@@ -102,7 +103,8 @@ def opened(master: Any, inputs: Iterable[Any]) -> Iterator[Cluster]:
 
 
 def _session(master: Any, inputs: Iterable[Any]) -> SparkSession:
-    own = [table.sparkSession for table in inputs if isinstance(table, DataFrame)]
+    tables = (table for source in inputs for table in sources_in(source))
+    own = [table.sparkSession for table in tables if isinstance(table, DataFrame)]
     spark = own[0] if own else master
     if isinstance(spark, str):
         spark = SparkSession.getActiveSession()

@@ -169,7 +169,8 @@ class Layout:
             ) from error
 
     def _raw(self, source: Source | RawTable, name: str) -> RawTable:
-        return read_table(source, name=name, encoding=self.encoding)
+        optional = [self.label] if self.label else []  # Recent files have no labels yet.
+        return read_table(source, name=name, encoding=self.encoding, optional=optional)
 
     def time_of(self, target: Target) -> str | None:
         return self.rows_time if target == "rows" else self.events_time

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,11 @@ from eventsift.errors import InputError
 from eventsift.tables.formats import is_table, read_file
 from eventsift.tables.headers import check_distinct, check_width, is_saved_index
 from eventsift.tables.json_lines import DEEPEST_NESTING
-from eventsift.tables.raw import RawTable, find_column
+from eventsift.tables.raw import RawTable, find_column, listing, match_column
 from eventsift.tables.values import as_text
 
-# A path, glob or folder; or a Polars, pandas or Arrow table. Naming the last two would import them.
+# A path, glob or folder; a Polars, pandas or Arrow table; or a list of these, which is stacked.
+# Naming pandas and Arrow here would import them.
 type Source = str | os.PathLike[str] | pl.DataFrame | pl.LazyFrame | Any
 
 LONGEST_CELL = 131_072
@@ -27,23 +28,40 @@ def read_table(
     name: str = "the table",
     encoding: str = "utf-8",
     columns: Iterable[str] | None = None,
+    optional: Collection[str] = (),
 ) -> RawTable:
-    """Read every row, in order. Text files come as String columns, exactly as typed."""
+    """Read every row, in order. Text files come as String columns, exactly as typed.
+
+    Stacked tables must have the same columns, except for the `optional` ones.
+    """
     if isinstance(source, RawTable):
         return source
-    wanted = None if columns is None else list(columns)
-    if not isinstance(source, str | os.PathLike):
-        return _tidy(_as_polars(source, name), name, wanted)
+    wanted, sources = None if columns is None else list(columns), sources_in(source)
+    if not sources:
+        raise InputError(f"The list given for {name} is empty. Name at least one table.")
     try:
         "a".encode(encoding)
     except LookupError, UnicodeError:
         raise InputError(
             f"--encoding {encoding!r} is not known. Try utf-8, cp1252 or utf-16."
         ) from None
-    tables = [
-        _tidy(read_file(file, encoding, wanted), str(file), wanted) for file in _files(source)
-    ]
-    return tables[0] if len(tables) == 1 else _stack(tables, str(source))
+    tables, names, seen = [], [], set()
+    for place, one in enumerate(sources, start=1):
+        if not isinstance(one, str | os.PathLike):
+            names.append(name if len(sources) == 1 else f"part {place} of {name}")
+            tables.append(_tidy(_as_polars(one, names[-1]), names[-1], wanted))
+            continue
+        names.append(str(one))
+        for file in _files(one):
+            if file.resolve() not in seen:  # Named twice, its events would count twice.
+                seen.add(file.resolve())
+                tables.append(_tidy(read_file(file, encoding, wanted), str(file), wanted))
+    return tables[0] if len(tables) == 1 else _stack(tables, listing(names, 3), optional)
+
+
+def sources_in(source: Source) -> list[Source]:
+    """A list of tables, of which a single table is the only entry."""
+    return list(source) if isinstance(source, list | tuple) else [source]
 
 
 def _files(source: str | os.PathLike[str]) -> list[Path]:
@@ -133,7 +151,9 @@ def _flatten(column: pl.Series, name: str, depth: int) -> Iterator[pl.Series]:
         yield column
 
 
-def _stack(tables: list[RawTable], name: str) -> RawTable:
+def _stack(tables: list[RawTable], name: str, optional: Collection[str]) -> RawTable:
+    for column in optional:
+        tables = _all_with(tables, column)
     first = tables[0]
     names = [column for column in first.frame.columns if not is_saved_index(column)]
     for table in tables:
@@ -148,3 +168,15 @@ def _stack(tables: list[RawTable], name: str) -> RawTable:
         stacked.append(pl.concat([piece.alias(column) for piece in pieces]))
     parts = tuple((table.name, table.frame.height) for table in tables)
     return RawTable(pl.DataFrame(stacked), name, parts)
+
+
+def _all_with(tables: list[RawTable], column: str) -> list[RawTable]:
+    """If some of the tables have the column, the others get an empty one."""
+    found = [match_column(column, table.frame.columns) for table in tables]
+    if not any(found):
+        return tables
+    empty = pl.lit(None, pl.String).alias(column)
+    return [
+        table if has else RawTable(table.frame.with_columns(empty), table.name)
+        for table, has in zip(tables, found, strict=True)
+    ]
