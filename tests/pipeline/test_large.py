@@ -105,6 +105,27 @@ def test_a_history_that_fits_in_memory_is_only_searched_on_a_sample(monkeypatch)
     assert model.summary["rows"] < 1500
 
 
+@pytest.mark.parametrize("held", [1000, 10**6], ids=["on disk", "in memory"])
+@pytest.mark.parametrize("shape", ["rows", "entities"])
+def test_shuffled_rows_give_the_same_model(shape, held, monkeypatch):
+    limit(monkeypatch, held)
+    monkeypatch.setattr("eventsift.pipeline.large.reading._THIN", 1500)
+    rows, log = (payments(5000), None) if shape == "rows" else accounts()
+    options = {"id": "payment", "features": GIVEN} if log is None else {"entity": "user"}
+
+    def fitted(arranged):
+        events = None if log is None else arranged(log)
+        model = quick_fit(arranged(rows), events=events, time="time", **options, **QUICK)
+        assert "drawn as" in model.summary["split"]
+        return model
+
+    first = fitted(lambda table: table)
+    second = fitted(lambda table: table.sample(fraction=1, shuffle=True, seed=0))
+    for name in ("split", "estimate", "threshold", "typical"):
+        assert first.summary[name] == second.summary[name]
+    same(first.predict(rows.tail(300)), second.predict(rows.tail(300)))
+
+
 def test_ranking_leaves_out_what_needs_everyone(large, monkeypatch):
     rows, ads, views = displays(2500)
     train, test = rows.filter(early := pl.col("time") < START + DAY + 600_000), rows.filter(~early)

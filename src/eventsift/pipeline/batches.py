@@ -97,7 +97,7 @@ def _slices(model: Model, raw: RawTable, sides: Sides, labelled: bool) -> list[S
     """A long table is checked on rows from all over it, and then typed a slice at a time."""
     layout, whole = model.layout, raw.frame.height <= on_disk.PIECE_ROWS
     if not whole:
-        some = raw.thinned(_CHECKED_ROWS)
+        some = raw.sample(_CHECKED_ROWS)
         warn_if_unfamiliar(layout.read_rows(some, sides, labelled=False)[0], model.usual)
         layout = replace(sides, layout=layout).unchecked().layout
 

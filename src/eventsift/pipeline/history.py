@@ -10,7 +10,7 @@ import polars as pl
 from eventsift.featurize.engine.digests import EMPTY, combine, digest_column, encode
 from eventsift.featurize.engine.evaluator import Engine, SetColumn
 from eventsift.featurize.engine.frames import HELD, ROW, UNIT, Frame
-from eventsift.tables import LABEL, TIME, Layout, Sides
+from eventsift.tables import LABEL, TIME, WEIGHT, Layout, Sides
 
 
 def _content(table: pl.DataFrame, names: Collection[str | None]) -> np.ndarray:
@@ -76,10 +76,22 @@ def identify_events(layout: Layout, events: pl.DataFrame) -> pl.DataFrame:
     return events.filter(kept)
 
 
+def _has_key(layout: Layout) -> bool:
+    return bool(layout.id or layout.group or (layout.entity and not layout.rows_time))
+
+
+def sorted_by_content(layout: Layout, table: pl.DataFrame) -> pl.DataFrame:
+    """Typed rows or events in an order that does not depend on the one in which they came."""
+    digests = _row_content(layout, table) if LABEL in table else event_digests(layout, table)
+    # Copies of a row with a key keep their order, because the last label counts.
+    last = () if _has_key(layout) else (LABEL, WEIGHT)
+    by = [name for name in (TIME, ROW, *last) if name == ROW or name in table]
+    return table.with_columns(pl.Series(ROW, digests)).sort(by, maintain_order=True).drop(ROW)
+
+
 def counted_once(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
     """Rows with a key count once, with their last label. Without a key, equal rows all count."""
-    keyed = layout.id or layout.group or (layout.entity and not layout.rows_time)
-    if not keyed or len(encode(rows[ROW].to_numpy(writable=True))) == rows.height:
+    if not _has_key(layout) or len(encode(rows[ROW].to_numpy(writable=True))) == rows.height:
         return rows
     latest = pl.col(LABEL).drop_nulls().last().over(ROW)
     return rows.with_columns(latest).filter(pl.col(ROW).is_first_distinct())

@@ -81,11 +81,14 @@ class Input:
         """About `most` rows from all over, with some for `each` value of a label."""
         if self.size <= most:
             return self._collected(self.frame, self.name)
-        chosen = F.rand(0) < most / self.size
+        # By content, so that neither the order of the rows nor their files play a part.
+        cells = (F.col(name).cast("string") for name in self.frame.columns[2:])
+        chance = F.pmod(F.xxhash64(*cells), F.lit(2**40)) / 2**40
+        chosen = chance < most / self.size
         if each:
             label = F.col(self.column(each, "--label"))
             for value, size in self.frame.groupBy(label).count().limit(100).collect():
-                chosen |= (label == F.lit(value)) & (F.rand(1) < 50 / size)
+                chosen |= (label == F.lit(value)) & (chance < 50 / size)
         return self._collected(self.frame.filter(chosen), f"a sample of {self.name}")
 
     def _collected(self, frame: DataFrame, name: str) -> RawTable:

@@ -117,6 +117,9 @@ def sample_keys(cluster: Cluster, inputs: Inputs, options: FitOptions) -> KeySam
         pieces = source.pieces(tag, partial(draw, tag))
         if pieces.rows or tag != TEST:
             table = pieces.collect().get(tag, pl.DataFrame())
+            # Learners draw rows by position. Copies keep their order: the last label counts.
+            content = [c for c in table if c.name != tables.layout.label]
+            table = table.sort(content, maintain_order=True) if content else table
             found[tag] = RawTable(table, f"a sample of {source.name}")
     return KeySample(found, key, keys, share)
 

@@ -9,7 +9,8 @@ import polars as pl
 from pyspark.sql import DataFrame
 
 from eventsift.errors import InputError
-from eventsift.featurize.engine.frames import Frame
+from eventsift.featurize.engine.digests import uniform
+from eventsift.featurize.engine.frames import ROW, Frame
 from eventsift.featurize.engine.labels import LabelAvailability
 from eventsift.featurize.spec_files import SpecSource
 from eventsift.featurize.specs import KINDS, Node, Spec, make, walk
@@ -151,9 +152,11 @@ def _of_joined(cluster: Cluster, rows: Source, spec: SpecSource, options: FitOpt
 
 def _some_times(world: World) -> np.ndarray:
     """Every row's time where the driver may hold them all, and else an even sample."""
-    step = (world.sizes[ROWS] - 1) // world.pieces.cluster.sample_rows + 1
+    share = world.pieces.cluster.sample_rows / world.sizes[ROWS]
 
     def times(piece: int, arrived: Arrived) -> Iterator[Sent]:
-        return ((piece, tag, table.select(TIME).gather_every(step)) for tag, table in arrived)
+        for tag, table in arrived:
+            drawn = uniform(table[ROW].to_numpy(writable=True), 0) < share
+            yield piece, tag, table.select(TIME).filter(drawn)
 
     return world.pieces.only([ROWS]).map(times).collect()[ROWS][TIME].to_numpy()

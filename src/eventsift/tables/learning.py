@@ -51,7 +51,9 @@ class Files:
         for target, raw in files.items():
             _say_roles(raw, layout.rows if target == "rows" else layout.events)
         sides = Sides(layout, tables)
-        layout = replace(layout, joins=tuple(_measured(j, sides, files) for j in layout.joins))
+        joined = {target for join in layout.joins for target in join.left}
+        samples = {target: files[target].sample(_MOST_MATCHED) for target in joined}
+        layout = replace(layout, joins=tuple(_measured(j, sides, samples) for j in layout.joins))
         return cls(files, replace(sides, layout=layout))
 
     @property
@@ -172,8 +174,10 @@ def check_one_label(layout: Layout, rows: pl.DataFrame, raw: RawTable | None = N
     entities = pl.DataFrame([rows[layout.entity], rows[LABEL]]).drop_nulls().unique()[layout.entity]
     torn = entities.filter(entities.is_duplicated())
     if len(torn):
-        places = (rows[layout.entity] == torn.min()).arg_true() * (raw.step if raw else 1) + 1
-        where = f"{raw.name}, rows {listing(places.cast(pl.String).to_list())}: " if raw else ""
+        where = ""
+        if raw:
+            places = (rows[layout.entity] == torn.min()).arg_true()
+            where = f"{raw.name}, rows {listing([str(raw.position(at) + 1) for at in places])}: "
         raise InputError(
             f"{where}{layout.entity} {torn.min()!r} is labelled both ways in column "
             f"{layout.label!r}. Keep one label, or give the rows a time of their own with --time."
@@ -193,14 +197,14 @@ def _measured(join: Join, sides: Sides, files: dict[Target, RawTable]) -> Join:
     """The join with the share of keys that it finds, which scoring is later held to."""
     matched = {}
     for target, key in join.left.items():
-        raw = files[target].thinned(_MOST_MATCHED)
+        raw = files[target]
         keys = sides.layout.read_key(target, key, raw, sides)
         found, total = count_matches(keys.drop_nulls().unique(), sides.rows_for(join.name, keys))
         matched[target] = found / max(total, 1)
         message = (
             f"Joined {join.name} to {files[target].name}{' as sets' if join.many else ''}: "
             f"{total - found:,} of {total:,} values of {key} have no match"
-            f"{f' (in one row of every {raw.step})' if raw.step > 1 else ''}."
+            f"{f' (in a sample of {raw.frame.height:,} rows)' if raw.positions else ''}."
         )
         (say if found else warn)(message)
     return replace(join, matched=matched)

@@ -2,9 +2,10 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
 from eventsift.errors import InputError
@@ -15,17 +16,26 @@ class RawTable:
     frame: pl.DataFrame
     name: str
     parts: tuple[tuple[str, int], ...] = ()  # The files of a folder, and their numbers of rows.
-    first: int = 0  # For a part of the table: its first row there,
-    step: int = 1  # and how far apart its rows lie.
+    positions: Sequence[int] | None = None  # For a slice or a sample: its rows in the whole table.
 
     def slices(self, rows: int) -> Iterator[RawTable]:
         for first in range(0, self.frame.height, rows):
-            yield replace(self, frame=self.frame.slice(first, rows), first=first)
+            positions = range(first, first + rows)
+            yield replace(self, frame=self.frame.slice(first, rows), positions=positions)
 
-    def thinned(self, most: int) -> RawTable:
-        """At most this many rows, from all over the table."""
-        step = -(-self.frame.height // most)
-        return self if step < 2 else replace(self, frame=self.frame.gather_every(step), step=step)
+    def sample(self, rows: int) -> RawTable:
+        """About this many rows, chosen by their content, so that their order plays no part."""
+        if self.frame.height <= rows:
+            return self
+        hashes = self.frame.hash_rows().to_numpy()
+        # Equal rows are drawn together, so a table of few distinct rows might otherwise give none.
+        limit = max(rows * 2**64 // self.frame.height, hashes.min())
+        positions = np.flatnonzero(hashes <= limit)
+        return replace(self, frame=self.frame[positions], positions=positions.tolist())
+
+    def position(self, index: int) -> int:
+        """The row's place in the whole table."""
+        return index if self.positions is None else self.positions[index]
 
     def find(self, column: str, option: str) -> str:
         """The table's own spelling of `column`, which the user gave with `option`."""
@@ -33,7 +43,7 @@ class RawTable:
 
     def where(self, index: int) -> str:
         """The file and the row, counted from 1 below the header."""
-        index = self.first + index * self.step
+        index = self.position(index)
         for name, height in self.parts:
             if index < height:
                 return f"{name}, row {index + 1}"

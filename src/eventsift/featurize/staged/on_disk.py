@@ -1,12 +1,14 @@
 """Runs a plan on one machine, with the tables on disk and a few pieces in memory at a time."""
 
+import shutil
+import tempfile
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
@@ -47,8 +49,12 @@ def side_by_side[T](run: Callable[..., T], jobs: Iterable, threads: int, title: 
         return [future.result() for future in steps(futures, title)]
 
 
-def scratch_folder() -> TemporaryDirectory[str]:
-    return TemporaryDirectory(prefix="eventsift-", ignore_cleanup_errors=True)
+class ScratchFolder:
+    """A temporary folder that is removed when nothing refers to it any more."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="eventsift-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 class OnDisk:
@@ -58,8 +64,8 @@ class OnDisk:
         self.engine, self.shape, self.nodes = engine, shape, nodes
         self.levels = plan(nodes, ASKED, shape)
         self.tables = {table for level in self.levels for s in level for table in s.tables}
-        self._scratch = scratch_folder()
-        self._folder = Path(self._scratch.name)
+        self._scratch = ScratchFolder()
+        self._folder = self._scratch.path
         self._files: dict[tuple[str, int], list[Path]] = defaultdict(list)  # Columns side by side.
         self._heights: dict[tuple[str, int], int] = {}
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from eventsift.errors import InputError
+from eventsift.pipeline.history import sorted_by_content
 from eventsift.pipeline.large.sampling import KeyDraw, in_words
 from eventsift.pipeline.large.shelving import Shelved
 from eventsift.pipeline.options import FitOptions
@@ -38,12 +39,13 @@ class Reading:
 
         # Few rows are typed whole, so that the draw knows every key that has a label.
         most = {"rows": sizes["rows"] if sizes["rows"] <= MOST_SEARCHED else _THIN, "events": _THIN}
-        thinned = {name: raw.thinned(most[name]) for name, raw in files.raw.items()}
-        thin = Tables.of(replace(files, raw=thinned), test and test.thinned(_THIN), options)
+        thinned = {name: raw.sample(most[name]) for name, raw in files.raw.items()}
+        thin = Tables.of(replace(files, raw=thinned), test and test.sample(_THIN), options)
         draw = KeyDraw.of(thin, sizes, (SAMPLE, 4 * SAMPLE), options)
         whole = shelved = None
         if size <= MOST_HELD:
             whole = Tables.of(files, test, options)
+            whole = replace(whole, rows=sorted_by_content(whole.layout, whole.rows))
             if min(draw.shares) > 0.7:
                 return cls(whole)
             drawn = {name: draw(name, table) for name, table in whole.parts().items()}
@@ -52,6 +54,8 @@ class Reading:
             shelved = Shelved(thin, sizes, options)
             del files, test, thinned  # Each raw table is freed once it is shelved.
             drawn = {name: shelved.add(name, raws.pop(name), draw) for name in reversed(sizes)}
+        # Learners draw rows by position, so the sample's order is fixed too.
+        drawn = {name: sorted_by_content(thin.layout, table) for name, table in drawn.items()}
         words = in_words(sum(table.height for table in drawn.values()), size, draw.key)
         say(f"Searching on {words}.")
         return cls(thin.holding(drawn), whole, shelved, words)

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Self
 
 import numpy as np
@@ -72,14 +70,14 @@ class LargeBatch(Batch):
     past: Past
     shelf: Shelf
     starts: np.ndarray  # Of each slice, in the input.
-    scratch: TemporaryDirectory[str]
+    scratch: on_disk.ScratchFolder
 
     @classmethod
     def of(
         cls, engine: Worker, layout: Layout, nodes: list[Node], past: Past, slices: Sequence[Slice]
     ) -> Self:
-        scratch, count = on_disk.scratch_folder(), past.count
-        shelf = Shelf(Path(scratch.name), compressed=True)
+        scratch, count = on_disk.ScratchFolder(), past.count
+        shelf = Shelf(scratch.path, compressed=True)
 
         def shelve(turn: int) -> tuple[pl.DataFrame, pl.DataFrame]:
             rows, keys = slices[turn]()

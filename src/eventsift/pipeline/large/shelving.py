@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Callable, Collection
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -31,8 +30,8 @@ class Shelved:
     def __init__(self, thin: Tables, sizes: dict[str, int], options: FitOptions) -> None:
         self.thin, self.threads = thin, thread_count(options.threads)
         self.positives_only = options.positives_only
-        self.scratch = on_disk.scratch_folder()
-        self.folder = Path(self.scratch.name)
+        self.scratch = on_disk.ScratchFolder()
+        self.folder = self.scratch.path
         width = max(table.width for table in thin.parts().values())
         self.piece_rows = on_disk.PIECE_ROWS * _PIECE_COLUMNS // max(width, _PIECE_COLUMNS)
         longest = max(sizes["rows"] + sizes.get("test", 0), sizes.get("events", 0))
