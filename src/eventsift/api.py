@@ -11,7 +11,6 @@ from eventsift.featurize.spec_files import SpecSource
 from eventsift.insight.reasons import Explainer
 from eventsift.insight.rings import rings_table
 from eventsift.insight.single import single_out
-from eventsift.insight.spreadsheets import write_for_spreadsheets
 from eventsift.learners import Setup
 from eventsift.pipeline.batches import prepare
 from eventsift.pipeline.comparison import compare
@@ -166,7 +165,7 @@ def explain(
         table = explainer.table(prepare(opened, rows, **context, threads=threads), reasons, top)
     say(explainer.basis())
     if out is not None and not as_page:
-        write_for_spreadsheets(table, out)
+        write_table(table, out)
     return table
 
 
@@ -187,7 +186,7 @@ def rings(
     opened = _opened(model, threads, encoding, time_format)
     table = rings_table(opened, entity, events, max_crowd, threads)
     if out is not None:
-        write_for_spreadsheets(table, out)
+        write_table(table, out)
     return table
 
 

@@ -49,6 +49,7 @@ def test_the_way_out_that_a_message_names_works(command, capsys):
 
 def test_like_opens_no_file_that_only_the_model_names():
     index = json.loads(Path("model/model.json").read_text())
+    del index["checksum"]
     index["options"] |= dict.fromkeys(("test", "join", "features"), "unnamed.csv")
     Path("model/model.json").write_text(json.dumps(index))
     rows, log = accounts()
@@ -80,6 +81,6 @@ def test_a_file_with_only_a_header_has_no_features(tmp_path):
 def test_an_emptied_index_is_damage(part, tmp_path):
     fitted("rows").save(tmp_path / "model")
     index = tmp_path / "model" / "model.json"
-    index.write_text(json.dumps(json.loads(index.read_text()) | {part: {}}))
+    index.write_text(json.dumps(json.loads(index.read_text()) | {part: {}, "checksum": None}))
     with pytest.raises(eventsift.InputError, match="damaged"):
         eventsift.load(tmp_path / "model")

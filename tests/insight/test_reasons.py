@@ -5,14 +5,13 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from small_fits import FORMULA, QUICK, accounts, displays, fitted, payments
+from small_fits import QUICK, accounts, displays, fitted, payments
 
 import eventsift
 from eventsift.cli.main import main
 from eventsift.featurize.engine.frames import Frame
 from eventsift.insight.readings import typical_values
 from eventsift.insight.reasons import Explainer
-from eventsift.insight.spreadsheets import as_plain_text
 from eventsift.pipeline.batches import prepare
 
 NEW = {"rows": payments(200, 1), "entities": accounts()[0], "ranking": displays(30, 1)}
@@ -81,12 +80,7 @@ def test_only_files_for_spreadsheets_disarm_formulas(tmp_path):
         assert main([verb, *map(str, arguments)]) == 0
     assert pl.read_csv(tmp_path / "why.csv")["id"][0] == "'=1+0"
     assert pl.read_parquet(tmp_path / "why.parquet")["id"][0] == "=1+0"
-    assert pl.read_csv(tmp_path / "p.csv")["id"][0] == "=1+0"
-
-
-def test_what_counts_as_a_formula():
-    runs, harmless = [FORMULA, "+1", "-1+2", "@a", "\tx", " =1"], ["-12", "007", "a=b", None]
-    assert as_plain_text(pl.Series(runs + harmless)).to_list() == [f"'{r}" for r in runs] + harmless
+    assert pl.read_csv(tmp_path / "p.csv")["id"][0] == "'=1+0"
 
 
 @pytest.mark.parametrize(

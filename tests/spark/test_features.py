@@ -9,6 +9,7 @@ from spark.logs import assert_same, skewed_log
 
 import eventsift
 from eventsift.cli.main import main
+from eventsift.tables import write_table
 
 pytestmark = pytest.mark.spark
 NUMERIC = ("sum", "mean", "spread", "least", "most")
@@ -67,6 +68,17 @@ def test_a_list_of_tables_is_stacked_in_order(spark, tmp_path):
     ]
     options = {"spec": specs_by(["user"]), "time": "t"}
     assert_same(eventsift.features(parts, **options), eventsift.features(log, **options))
+
+
+def test_formulas_are_escaped_and_read_back_as_on_one_machine(spark, tmp_path):
+    texts = ["=1+2", "'=1+2", "'plain", "-5", "'-5", "@a", "+1"]
+    log = pl.DataFrame({"t": range(21), "=a.b": texts * 3})
+    write_table(log, tmp_path / "log.csv")
+    options = {"spec": [{"kind": "count", "by": []}], "time": "t"}
+    options["spec"] += [{"name": "=last", "kind": "last", "of": "=a.b", "by": []}]
+    got = eventsift.features(tmp_path / "log.csv", spark=spark, out=tmp_path / "a.csv", **options)
+    assert_same(got, eventsift.features(log, out=tmp_path / "b.csv", **options))
+    assert (tmp_path / "a.csv").read_text().split() == (tmp_path / "b.csv").read_text().split()
 
 
 def test_the_command_writes_one_csv_in_input_order(spark, tmp_path):

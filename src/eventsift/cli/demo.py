@@ -21,8 +21,10 @@ def run(options: dict[str, Any]) -> None:
     import eventsift
     from eventsift.progress import say
     from eventsift.simulate import SIMULATORS
+    from eventsift.tables.atomic import local_path
 
-    folder = Path(options.pop("out", "eventsift-demo"))
+    local_path(out := options.pop("out", "eventsift-demo"))
+    folder = Path(out)
     _claim(folder)
     say(f"Simulating an auction site's log in {folder}.")
     simulation = SIMULATORS["auction_bids"](_SIZE, 0)

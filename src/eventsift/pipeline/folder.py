@@ -3,8 +3,9 @@
 import io
 import json
 import os
-import tempfile
+import re
 import zlib
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -27,12 +28,18 @@ from eventsift.pipeline.state import Outside, State
 from eventsift.selection.ensemble import Ensemble
 from eventsift.selection.recipe import Recipe
 from eventsift.tables import Layout, Sides
+from eventsift.tables.atomic import check_writable, draft_of
 
 FORMAT = 1
 INDEX = "model.json"
 REPORT = "report.html"
 FEATURES = "features.json"
 _FOR_PEOPLE = (REPORT, FEATURES)  # Scoring reads neither, so users may move or change them.
+_IN_EVERY_MODEL = {"held_out.parquet", "tables.safetensors", "memory.safetensors"}
+_DATA_FILE = re.compile(
+    r"(held_out|side-\d+|(rows|events)(\.\d+)?)\.parquet|(tables|memory)\.safetensors"
+    r"|learner-\d+-\d+(/.*)?"
+)
 _READ_LATER = {
     "options": {"positives_only", "role", "ignore"},
     "summary": {"metric", "estimate", "interval", "features", "leaderboard", "data", "rows"},
@@ -42,23 +49,24 @@ _DAMAGE = (AttributeError, IndexError, KeyError, TypeError, ValueError, Recursio
 
 def check_destination(folder: str | os.PathLike[str]) -> Path:
     """Refuse a place where saving would fail, or destroy anything but an earlier model."""
-    path = Path(folder).expanduser().resolve()
+    path = check_writable(folder)
     if path.exists() and not (path.is_dir() and (_own_files(path) or not any(path.iterdir()))):
         raise InputError(f"--out {folder} exists and is not a model. Choose another name.")
     if Path.cwd().is_relative_to(path):
         raise InputError(f"--out {folder} is the working folder or holds it. Name a new folder.")
-    parent = next(parent for parent in path.parents if parent.exists())
-    if not (parent.is_dir() and os.access(parent, os.W_OK)):
-        raise InputError(f"Cannot write {folder}: {parent} is not a writable folder.")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise InputError(f"--out {folder} is read-only. Choose another name.")
     return path
 
 
 def _own_files(folder: Path) -> set[str]:
+    """The files of the model in this folder. Where its index is damaged, their names tell."""
     try:
-        index = json.loads((folder / INDEX).read_bytes())
-        return {INDEX, *_FOR_PEOPLE, *index["files"]} if "eventsift_format" in index else set()
+        return {INDEX, *_FOR_PEOPLE, *_read_index(folder)["files"]}
     except _DAMAGE:
-        return set()
+        if sum((folder / name).exists() for name in _IN_EVERY_MODEL) < 2:
+            return set()
+        return {INDEX, *_FOR_PEOPLE, *filter(_DATA_FILE.fullmatch, _files(folder))}
 
 
 def _files(folder: Path) -> list[str]:
@@ -74,24 +82,22 @@ def _checksum(file: Path) -> int:
     return checksum
 
 
+def _index_checksum(index: dict[str, Any]) -> int:
+    """Of what the index says, so that a change of line ends or indentation is no damage."""
+    return zlib.crc32(json.dumps(index, sort_keys=True).encode())
+
+
 def save_model(model: Model, folder: str | os.PathLike[str]) -> None:
     target = check_destination(folder)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".writing-") as scratch:
-            draft, earlier = Path(scratch, "new"), Path(scratch, "old")
+        with draft_of(folder) as draft:
             draft.mkdir(0o700)
             _write(model, draft)
             for path in draft.rglob("*"):
                 path.chmod(0o700 if path.is_dir() else 0o600)
-            try:
-                if target.exists():
-                    _carry_over(target, draft)
-                    target.rename(earlier)
-                draft.rename(target)
-            finally:
-                if earlier.exists() and not target.exists():
-                    earlier.rename(target)
+            if target.exists():
+                _carry_over(target, draft)
     except (OSError, SafetensorError, pl.exceptions.ComputeError) as error:
         raise InputError(f"Cannot write the model to {folder}: {error}.") from error
 
@@ -139,7 +145,8 @@ def _write(model: Model, folder: Path) -> None:
         "usual": model.usual,
         **names,
     }
-    (folder / INDEX).write_text(json.dumps(index, indent=1, default=str))
+    index = json.loads(json.dumps(index, default=str))  # As loading will see it.
+    (folder / INDEX).write_text(json.dumps(index | {"checksum": _index_checksum(index)}, indent=1))
     specs = [to_json(node) for node in ensemble.recipe.inputs.features if not isinstance(node, str)]
     (folder / FEATURES).write_text(json.dumps(specs, indent=1))
     if model.report is not None:
@@ -172,7 +179,7 @@ def load_model(folder: str | os.PathLike[str], threads: int | None = None) -> Mo
         raise InputError(f"{folder} {problem}. Name a folder that `eventsift fit --out` wrote.")
     try:
         present = _files(path)
-        index = json.loads(_regular(path, INDEX, present).read_bytes())
+        index = _read_index(path)
         if index["eventsift_format"] > FORMAT:
             raise InputError(
                 f"{folder} has model format {index['eventsift_format']}, and this version of "
@@ -181,7 +188,7 @@ def load_model(folder: str | os.PathLike[str], threads: int | None = None) -> Mo
         for name, checksum in index["files"].items():
             if _checksum(_regular(path, name, present)) != checksum:
                 raise ValueError(f"{name} has changed")
-        if links := [name for name in present if (path / name).is_symlink() and _is_read(name)]:
+        if links := [n for n in present if _DATA_FILE.fullmatch(n) and (path / n).is_symlink()]:
             raise ValueError(f"{links[0]} is a link")
         return _read(path, index, thread_count(threads))
     except InputError:
@@ -192,11 +199,21 @@ def load_model(folder: str | os.PathLike[str], threads: int | None = None) -> Mo
         ) from error
 
 
-def _is_read(name: str) -> bool:
-    """Whether loading may open a file of this name, whatever the index lists."""
-    return name.startswith(
-        ("learner-", "side-", "rows.", "events.", "held_out.", "tables.", "memory.", "report.")
-    )
+def _read_index(folder: Path) -> dict[str, Any]:
+    index = json.loads(_regular(folder, INDEX, [INDEX]).read_bytes())
+    stored = index.pop("checksum", None)  # The first models of format 1 have none.
+    is_readable = index["eventsift_format"] <= FORMAT
+    if is_readable and stored is not None and stored != _index_checksum(index):
+        raise ValueError(f"{INDEX} has changed")
+    return index
+
+
+def _read_report(file: Path) -> str | None:
+    """Scoring does not need the report, so one that cannot be read is left out."""
+    with suppress(OSError, UnicodeError):
+        if file.is_file() and not file.is_symlink():
+            return file.read_text(encoding="utf-8")
+    return None
 
 
 def _regular(folder: Path, name: str, present: list[str]) -> Path:
@@ -232,7 +249,7 @@ def _read(folder: Path, index: dict[str, Any], threads: int) -> Model:
         pl.read_parquet(folder / "held_out.parquet", glob=False),
         index["options"],
         index["usual"],
-        (folder / REPORT).read_text(encoding="utf-8") if (folder / REPORT).is_file() else None,
+        _read_report(folder / REPORT),
     )
 
 

@@ -13,6 +13,7 @@ from eventsift.serve.cells import Cells
 from eventsift.serve.identity import labels_have_keys, rows_have_keys
 from eventsift.serve.journal import Folder, read_journal
 from eventsift.tables import Layout, as_text, write_table
+from eventsift.tables.atomic import local_path
 from eventsift.tables.raw import match_column
 
 _AT_ONCE = 2000  # Requests that are held as Python objects.
@@ -22,7 +23,7 @@ _REQUEST = "@place"  # A name that no field may have.
 def export(model: Model | Folder, state: Folder, out: Folder) -> dict[str, Path]:
     """Write rows (with their labels), events, labels and side tables as CSV files in `out`."""
     layout = (model if isinstance(model, Model) else load_model(model, 1)).layout
-    tables, folder = _recorded(Path(state).expanduser()), Path(out).expanduser()
+    tables, folder = _recorded(Path(state).expanduser()), local_path(out)
     if "rows" in tables:
         rows = tables["rows"]
         if rows_have_keys(layout):

@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 
 from eventsift.errors import InputError
@@ -21,6 +20,7 @@ from eventsift.serve.replay import Replay
 from eventsift.serve.snapshots import Snapshots, fingerprint
 from eventsift.serve.warming import warm_up
 from eventsift.tables import Source
+from eventsift.tables.atomic import local_path
 from eventsift.tables.raw import match_column
 
 MOST_REASONS = 20
@@ -61,7 +61,7 @@ class Scorer:
         self.counts: Counter[tuple[str, str]] = Counter()  # By kind of request and outcome.
         self.unseen: Counter[str] = Counter()  # Values that the fit never saw, by column.
         self._turn, self._closed = threading.Lock(), False
-        self._folder = Path(state).expanduser()
+        self._folder = local_path(state)
         self._journal = Journal(self._folder)
         try:
             self._resume(max_leap)

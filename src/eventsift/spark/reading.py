@@ -23,6 +23,7 @@ from eventsift.spark.blocks import SCHEMA, Cluster, Pieces, as_batches
 from eventsift.tables import RawTable, Source, read_table
 from eventsift.tables.formats import stem
 from eventsift.tables.raw import find_column, listing
+from eventsift.tables.spreadsheets import FORMULA, NUMBER, unescape_formulas
 
 _FORMATS = {".parquet": "parquet", ".pq": "parquet", ".orc": "orc", ".avro": "avro"}
 _FORMATS |= dict.fromkeys((".csv", ".tsv", ".psv", ".txt"), "csv")
@@ -204,8 +205,21 @@ def _read_path(cluster: Cluster, path: str, encoding: str) -> DataFrame:
     }
     frame = reader.options(sep=separator, **options).load(path)
     if frame.columns[0] == "_c0":  # An unnamed index, which no header would match.
-        return reader.option("enforceSchema", True).load(path)
-    return frame
+        frame = reader.option("enforceSchema", True).load(path)
+    return unescaped(frame)
+
+
+def unescaped(frame: DataFrame) -> DataFrame:
+    """`unescape_formulas`, for a CSV file that Spark has read."""
+    names = unescape_formulas(pl.DataFrame(schema=frame.columns)).columns
+    columns = []
+    for field, name in zip(frame.schema, names, strict=True):
+        cells = F.col(f"`{field.name.replace('`', '``')}`")
+        if field.dataType.typeName() == "string":
+            restored = F.regexp_replace(cells, f"^'(?={FORMULA})(?!{NUMBER})", "")
+            cells = F.when(cells.startswith("'"), restored).otherwise(cells)
+        columns.append(cells.alias(name))
+    return frame.select(columns)
 
 
 def local_joins(cluster: Cluster, joins: Iterable[Any], *, keyed: bool) -> tuple[Any, ...]:

@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections.abc import Iterable, Iterator
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import polars as pl
@@ -14,8 +14,11 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
 from eventsift.errors import InputError
 from eventsift.featurize.staged.dealing import unpack
-from eventsift.spark.blocks import Cluster, Pieces, arrivals
+from eventsift.spark.blocks import Arrived, Cluster, Pieces, Sent, arrivals
+from eventsift.spark.reading import unescaped
+from eventsift.tables.atomic import DRAFT_PREFIX, remove_abandoned_drafts
 from eventsift.tables.formats import PARQUET
+from eventsift.tables.spreadsheets import escape_formulas
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _MARK = "_EVENTSIFT"  # Only a folder with this empty file in it is ever replaced.
@@ -47,7 +50,9 @@ class Destination:
 
     def write(self, frame: DataFrame) -> DataFrame:
         """Write, and give the result as it is read back."""
-        scratch = self._in(self.path.getParent(), f".writing-{uuid.uuid4().hex}")
+        if self.files.getUri().getScheme() == "file":
+            remove_abandoned_drafts(Path(self.path.getParent().toUri().getPath()))
+        scratch = self._in(self.path.getParent(), f"{DRAFT_PREFIX}{uuid.uuid4().hex}")
         draft = parts = self._in(scratch, "parts")
         try:
             if self.suffix in PARQUET:
@@ -68,7 +73,8 @@ class Destination:
         reader = self.spark.read.schema(frame.schema)
         if self.suffix in PARQUET:
             return reader.parquet(self.name)
-        return reader.csv(self.name, sep=_SEPARATORS[self.suffix], header=True, escape='"')
+        separator = _SEPARATORS[self.suffix]
+        return unescaped(reader.csv(self.name, sep=separator, header=True, escape='"'))
 
     def _write_text(self, frame: DataFrame, parts: Any, whole: Any) -> None:
         """One file, as on one machine. The parts stream through the driver and are not held."""
@@ -113,8 +119,14 @@ def _for_spark(table: pl.DataFrame) -> pa.Table:
     return numbered.to_arrow(compat_level=pl.CompatLevel.oldest())
 
 
+def _escaped(piece: int, arrived: Arrived) -> Iterator[Sent]:
+    return ((piece, tag, escape_formulas(table)) for tag, table in arrived)
+
+
 def result(pieces: Pieces, destination: Destination | None) -> DataFrame:
     """Computed now, so that any failure is explained here and not met later."""
+    if destination and destination.suffix in _SEPARATORS:
+        pieces = pieces.map(_escaped)
     frame = as_frame(pieces.kept())
     if destination:
         return destination.write(frame)

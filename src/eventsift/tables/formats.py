@@ -18,6 +18,7 @@ from eventsift.tables.delimited import read_delimited
 from eventsift.tables.headers import HEAD_ROWS, find_header, name_columns
 from eventsift.tables.json_lines import read_json_lines
 from eventsift.tables.raw import find_column, listing
+from eventsift.tables.spreadsheets import unescape_formulas
 
 PARQUET = (".parquet", ".pq")
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
@@ -57,7 +58,7 @@ def read_file(path: Path, encoding: str, columns: list[str] | None) -> pl.DataFr
             return _read_sheet(path)
         if suffix in _JSON_LINES:
             return read_json_lines(_open(path), name, encoding)
-        return read_delimited(lambda: _open(path), name, encoding)
+        return unescape_formulas(read_delimited(lambda: _open(path), name, encoding))
     except InputError:
         raise
     except UnicodeError as error:

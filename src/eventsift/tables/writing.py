@@ -1,15 +1,14 @@
 """Results out. A file appears whole or not at all."""
 
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
 
 from eventsift.errors import InputError
+from eventsift.tables.atomic import check_writable, draft_of, local_path
 from eventsift.tables.formats import PARQUET
+from eventsift.tables.spreadsheets import escape_formulas
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
@@ -25,24 +24,9 @@ def check_output(path: str | os.PathLike[str]) -> None:
 
 
 def check_folder_of(path: str | os.PathLike[str]) -> None:
-    folder = Path(path).expanduser().parent
-    if not folder.is_dir():
+    if not (folder := local_path(path).parent).is_dir():
         raise InputError(f"Cannot write {path}: there is no folder {folder}. Create it.")
-    if not os.access(folder, os.W_OK):
-        raise InputError(f"Cannot write {path}: its folder is read-only. Choose another.")
-
-
-@contextmanager
-def draft_of(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A file to write, which takes the place of `path` once it is whole."""
-    target = Path(path).expanduser().resolve()
-    try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".writing-") as folder:
-            draft = Path(folder, target.name)
-            yield draft
-            draft.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error}. Choose another place.") from error
+    check_writable(path)
 
 
 def write_table(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
@@ -52,4 +36,4 @@ def write_table(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
         if suffix in PARQUET:
             frame.write_parquet(draft, compression_level=1)  # As small, and a third faster.
         else:
-            frame.write_csv(draft, separator=_SEPARATORS[suffix])
+            escape_formulas(frame).write_csv(draft, separator=_SEPARATORS[suffix])
