@@ -12,7 +12,6 @@ _LEAST_SLOPE = 1e-3  # Per standard deviation: flat to the eye, yet the order su
 _GAIN_FROM_LUCK = 1.0  # Akaike's price for one parameter, in log-likelihood.
 _LINEAR_LOGITS = 15.0
 _LARGEST_LOGIT = 36.0  # Beyond it a float64 probability rounds to 1.
-_NEWTON_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Calibration:
         # Extreme logits are compressed rather than cut off, which would tie the top scores.
         linear = np.clip(logits, -_LINEAR_LOGITS, _LINEAR_LOGITS)
         compressed = linear + np.arcsinh(logits - linear)
-        return _sigmoid(np.clip(compressed, -_LARGEST_LOGIT, _LARGEST_LOGIT))
+        return np.exp(-np.logaddexp(0, -np.clip(compressed, -_LARGEST_LOGIT, _LARGEST_LOGIT)))
 
 
 def _in_cases(positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -80,30 +79,16 @@ def _regress(
     targets: np.ndarray,
     weights: np.ndarray,
 ) -> tuple[np.ndarray, float]:
-    """Logistic regression by damped Newton steps: coefficients, and log-likelihood gained."""
+    """Logistic regression on soft targets: the coefficients, and the log-likelihood gained."""
+    # Slow to import, and scoring does not need them.
+    from scipy.optimize import minimize
+    from scipy.special import expit
 
     # einsum, unlike BLAS, adds in the same order however many threads there are.
-    def logits(coefficients: np.ndarray) -> np.ndarray:
-        return np.einsum("i,in->n", coefficients, inputs) + offset
+    def loss_and_gradient(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = np.einsum("i,in->n", coefficients, inputs) + offset
+        loss = (weights * (np.logaddexp(0, logits) - targets * logits)).sum()
+        return loss, np.einsum("in,n->i", inputs, weights * (expit(logits) - targets))
 
-    def loss(coefficients: np.ndarray) -> float:
-        values = logits(coefficients)
-        return float((weights * (np.logaddexp(0, values) - targets * values)).sum())
-
-    coefficients = start
-    first_loss = least_loss = loss(start)
-    for _ in range(_NEWTON_STEPS):
-        fitted = _sigmoid(logits(coefficients))
-        gradient = np.einsum("in,n->i", inputs, weights * (fitted - targets))
-        hessian = np.einsum("in,jn->ij", inputs * (weights * fitted * (1 - fitted)), inputs)
-        step = np.linalg.solve(hessian + 1e-9 * np.eye(len(start)), gradient)
-        while step @ gradient > 1e-6 and (new_loss := loss(coefficients - step)) >= least_loss:
-            step /= 2
-        if not step @ gradient > 1e-6:
-            break
-        coefficients, least_loss = coefficients - step, new_loss
-    return coefficients, first_loss - least_loss
-
-
-def _sigmoid(logits: np.ndarray) -> np.ndarray:
-    return np.exp(-np.logaddexp(0, -logits))
+    best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B")
+    return best.x, loss_and_gradient(start)[0] - best.fun
