@@ -1,12 +1,14 @@
 import re
+import tomllib
 from dataclasses import replace
 from functools import partial
+from importlib.resources import files
 
 import lightgbm
 import numpy as np
 import pytest
 from learners.planted import BOOSTERS, each_learner, fitted, groups_with, pairs_in_order, rows_with
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from eventsift.errors import InputError
 from eventsift.learners import Dataset, Setup, learner_class
@@ -121,3 +123,35 @@ def test_stored_trees_that_lead_outside_their_arrays_are_refused(field, value, t
     file.write_text(re.sub(rf"\n{field}=\S+", f"\n{field}={value}", file.read_text(), count=1))
     with pytest.raises(ValueError):  # Which `load` reports as a damaged model.
         learner_class("lightgbm").load(tmp_path, Setup())
+
+
+def saved_lightgbm_parameters(folder, **params):
+    fitted("lightgbm", rows_with(50, seed=0), **params).save(folder)
+    return dict(re.findall(r"\n\[(\w+): (.*)\]", (folder / "lightgbm.txt").read_text()))
+
+
+def test_every_parameter_of_the_installed_lightgbm_is_listed(tmp_path):
+    table = files("eventsift.learners.trees") / "lightgbm_parameters.toml"
+    installed = saved_lightgbm_parameters(tmp_path)
+    assert "num_leaves" in installed
+    assert set(installed) - set(tomllib.loads(table.read_text())) == set()
+
+
+@pytest.mark.parametrize(
+    ("alias", "main", "value"),
+    [("max_leaf_nodes", "num_leaves", 7), ("reg_lambda", "lambda_l2", 9),
+     ("n_estimators", "num_iterations", 3), ("num_iterations", "num_iterations", 3)],
+)  # fmt: skip
+def test_alias_of_a_lightgbm_parameter_overrules_our_default(alias, main, value, tmp_path):
+    assert saved_lightgbm_parameters(tmp_path, **{alias: value})[main] == str(value)
+
+
+def test_lightgbm_gives_the_same_bits_in_any_batch_and_on_any_threads(tmp_path):
+    rows = rows_with(5000, seed=0)  # More than one block.
+    fitted("lightgbm", rows, rounds=5).save(tmp_path)
+    one, three = (learner_class("lightgbm").load(tmp_path, Setup(threads=n)) for n in (1, 3))
+    last = rows.take(np.array([4999]))
+    assert_array_equal(three.predict(rows), one.predict(rows))
+    assert_array_equal(three.predict(last), one.predict(rows)[-1:])
+    assert_array_equal(three.contributions(rows), one.contributions(rows))
+    assert_array_equal(three.contributions(last), one.contributions(rows)[-1:])

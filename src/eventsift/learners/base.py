@@ -18,7 +18,7 @@ class Graph:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Rows as learners see them. Columns go by position, so no name can upset a library."""
+    """Rows as learners see them. Columns go by position, since libraries refuse some names."""
 
     numbers: np.ndarray  # float32, rows x features; NaN where unknown
     codes: np.ndarray  # int32, rows x id columns; 0 is empty or never seen

@@ -8,9 +8,9 @@ from typing import Any, get_args
 from eventsift.errors import InputError
 
 
-def option(default: float | None, least: float, most: float = math.inf) -> Any:
+def option(default: float | None, minimum: float, maximum: float = math.inf) -> Any:
     """A number within a range. A default of None leaves the choice to the data."""
-    return field(default=default, metadata={"least": least, "most": most})
+    return field(default=default, metadata={"minimum": minimum, "maximum": maximum})
 
 
 def read_options[Options](learner: str, kind: type[Options], params: dict[str, Any]) -> Options:
@@ -27,11 +27,13 @@ def read_options[Options](learner: str, kind: type[Options], params: dict[str, A
 
 
 def checked_number(
-    learner: str, name: str, value: Any, least: float, most: float = math.inf
+    learner: str, name: str, value: Any, minimum: float, maximum: float = math.inf
 ) -> float:
     is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-    if not (is_number and least <= value <= most):
-        span = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
+    if not (is_number and minimum <= value <= maximum):
+        span = (
+            f"at least {minimum:g}" if maximum == math.inf else f"from {minimum:g} to {maximum:g}"
+        )
         raise InputError(f"The {learner} parameter {name!r} must be a number {span}: {value!r}.")
     return float(value)
 

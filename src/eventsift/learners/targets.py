@@ -45,7 +45,7 @@ def group_numbers(rows: Dataset) -> np.ndarray:
     return np.unique(rows.groups, return_inverse=True)[1]
 
 
-def in_contested_group(rows: Dataset) -> np.ndarray:
+def in_mixed_group(rows: Dataset) -> np.ndarray:
     """Whether each row's group has unequal labels. Other groups say nothing about order."""
     groups, labels = group_numbers(rows), labels_of(rows)
     some_label = np.zeros(len(rows))
@@ -57,7 +57,7 @@ def informative(valid: Dataset | None) -> Dataset | None:
     """The validation rows, unless they cannot tell a good model from a bad one."""
     if valid is None or len(np.unique(labels_of(valid)[weights_of(valid) > 0])) < 2:
         return None
-    return valid if valid.groups is None or in_contested_group(valid).any() else None
+    return valid if valid.groups is None or in_mixed_group(valid).any() else None
 
 
 def sorted_into_groups(rows: Dataset, largest: int, seed: int) -> tuple[Dataset, np.ndarray]:
@@ -72,11 +72,13 @@ def sorted_into_groups(rows: Dataset, largest: int, seed: int) -> tuple[Dataset,
     return rows.take(order), np.bincount(np.repeat(np.cumsum(pieces) - pieces, sizes) + piece)
 
 
-def thinned(rows: Dataset, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """About `most` row positions, sparing the rarer class, and weights that undo the thinning."""
+def thinned(
+    rows: Dataset, max_rows: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """About `max_rows` positions, sparing the rarer class, and weights that undo the thinning."""
     positive = labels_of(rows) > 0
     counts = np.bincount(positive, minlength=2)
-    quota = np.maximum(most / 2, most - counts[::-1])
+    quota = np.maximum(max_rows / 2, max_rows - counts[::-1])
     chance = np.minimum(1.0, quota / np.maximum(counts, 1))[positive.astype(np.intp)]
     weights = weights_of(rows)
     kept = np.flatnonzero((rng.random(len(rows)) < chance) & (weights > 0))

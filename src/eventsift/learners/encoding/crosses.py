@@ -8,7 +8,7 @@ import numpy as np
 from eventsift.learners.base import Dataset
 from eventsift.learners.targets import base_rate, targets_of, weights_of
 
-_MOST_CELLS = 8_000_000  # rows x crosses
+_MAX_CELLS = 8_000_000  # rows x crosses
 
 
 class Crosses(NamedTuple):
@@ -19,18 +19,19 @@ class Crosses(NamedTuple):
     bounds: np.ndarray  # where each term starts in `keys`
 
     @classmethod
-    def fit(cls, train: Dataset, crossed_columns: int, min_count: int, most: int) -> Self:
-        """Every id, and the pairs among the most telling columns seen `min_count` times.
+    def fit(cls, train: Dataset, crossed_columns: int, min_count: int, max_features: int) -> Self:
+        """Every id, and the pairs among the most predictive columns seen `min_count` times.
 
-        Where that makes over `most` features, the rarest are left out.
+        Where that makes over `max_features` features, the rarest are left out.
         """
         varied = [j for j, codes in enumerate(train.codes.T) if codes.min() < codes.max()]
-        telling = sorted(varied, key=lambda column: -_evidence(train, column))[:crossed_columns]
-        pairs = sorted(combinations(range(len(telling)), 2), key=sum)[: _MOST_CELLS // len(train)]
-        terms = [(j, j) for j in varied] + [(telling[a], telling[b]) for a, b in pairs]
+        ranked = sorted(varied, key=lambda column: -_label_agreement(train, column))
+        crossed = ranked[:crossed_columns]
+        pairs = sorted(combinations(range(len(crossed)), 2), key=sum)[: _MAX_CELLS // len(train)]
+        terms = [(j, j) for j in varied] + [(crossed[a], crossed[b]) for a, b in pairs]
         seen = [np.unique(_keys(train.codes, *term), return_counts=True) for term in terms]
-        all_counts = np.concatenate([np.zeros(most + 1), *(counts for _, counts in seen)])
-        floor = np.partition(all_counts, -most - 1)[-most - 1] + 1
+        all_counts = np.concatenate([np.zeros(max_features + 1), *(counts for _, counts in seen)])
+        floor = np.partition(all_counts, -max_features - 1)[-max_features - 1] + 1
         known = [np.zeros(0, np.int64)]
         for (first, second), (keys, counts) in zip(terms, seen, strict=True):
             known.append(keys[counts >= (floor if first == second else max(floor, min_count))])
@@ -57,8 +58,8 @@ def _keys(codes: np.ndarray, first: int, second: int) -> np.ndarray:
     return codes[:, first].astype(np.int64) << 32 | codes[:, second]
 
 
-def _evidence(train: Dataset, column: int) -> float:
-    """How much the labels of rows that share a code agree, beyond each row with itself."""
+def _label_agreement(train: Dataset, column: int) -> float:
+    """How strongly different rows with the same code agree on their label."""
     codes, weights = train.codes[:, column], weights_of(train)
     residuals = weights * (targets_of(train) - base_rate(train))
     agreement = np.bincount(codes, residuals) ** 2 - np.bincount(codes, residuals**2)

@@ -10,16 +10,16 @@ _SAMPLE_ROWS = 20_000
 
 
 class Scaler(NamedTuple):
-    """Maps each column through its quantiles to a bell curve, so no outlier can dominate."""
+    """Maps each column through its quantiles to a normal distribution, to tame outliers."""
 
     knots: np.ndarray  # columns x quantiles
     levels: np.ndarray  # what each knot becomes
-    flagged: np.ndarray  # the columns whose absence gets a column of its own
+    flagged: np.ndarray  # the columns that get a missing-value indicator
 
     @classmethod
     def fit(cls, numbers: np.ndarray) -> Self:
         sample = numbers[:: max(1, len(numbers) // _SAMPLE_ROWS)]
-        # Knots are even on the bell curve, which makes them dense in the tails.
+        # Knots are evenly spaced in z-score, which makes them dense in the tails.
         shares = np.array([NormalDist().cdf(z) for z in np.linspace(-3, 3, _KNOTS)])
         knots, levels = np.zeros((2, numbers.shape[1], _KNOTS))
         patterns: dict[bytes, int] = {}

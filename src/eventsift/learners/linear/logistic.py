@@ -21,17 +21,17 @@ from eventsift.learners.targets import base_rate, informative, log_odds
 
 _ID_PENALTIES = (3000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
 _NUMBER_PENALTIES = (3000.0, 300.0, 30.0, 3.0, 0.3)
-_USUAL_PENALTY = 10.0
-_MOST_FEATURES = 500_000
-_BIAS_PENALTY = 1e-3  # a softmax ignores the bias, which must still have a best value
+_DEFAULT_PENALTY = 10.0
+_MAX_FEATURES = 500_000
+_BIAS_PENALTY = 1e-3  # a softmax ignores the bias, so without a penalty it has no optimum
 
 
 @dataclass(frozen=True)
 class Options:
-    id_penalty: float | None = option(None, least=1e-6)
-    number_penalty: float | None = option(None, least=1e-6)
-    crossed_columns: int = option(10, least=0)
-    min_count: int = option(2, least=1)
+    id_penalty: float | None = option(None, minimum=1e-6)
+    number_penalty: float | None = option(None, minimum=1e-6)
+    crossed_columns: int = option(10, minimum=0)
+    min_count: int = option(2, minimum=1)
 
 
 class Linear:
@@ -42,7 +42,7 @@ class Linear:
         options = read_options("linear", Options, self._setup.params)
         self._scaler = Scaler.fit(train.numbers)
         self._crosses = Crosses.fit(
-            train, options.crossed_columns, options.min_count, _MOST_FEATURES
+            train, options.crossed_columns, options.min_count, _MAX_FEATURES
         )
         # More threads would not speed up these products, and would change their last bits.
         with threadpool_limits(1, "blas"):
@@ -92,23 +92,23 @@ class Linear:
             return minimise(design, loss, penalties, self._weights)
 
         self._tuned = {
-            "number_penalty": options.number_penalty or _USUAL_PENALTY,
-            "id_penalty": options.id_penalty or _USUAL_PENALTY,
+            "number_penalty": options.number_penalty or _DEFAULT_PENALTY,
+            "id_penalty": options.id_penalty or _DEFAULT_PENALTY,
         }
         if valid is None:
             self._weights = solve(**self._tuned)
             return
         held_out, held_out_loss = self._design(valid), loss_for(valid)
         paths = {"id_penalty": _ID_PENALTIES, "number_penalty": _NUMBER_PENALTIES}
-        least = np.inf
+        best_loss = np.inf
         for name, path in paths.items():
             previous = np.inf
             for penalty in (getattr(options, name),) if getattr(options, name) else path:
                 trial = self._tuned | {name: penalty}
                 weights = solve(**trial)
-                reached = held_out_loss(held_out.times(weights))
-                if reached < least:
-                    least, self._weights, self._tuned = reached, weights, trial
-                if reached >= previous:
+                trial_loss = held_out_loss(held_out.times(weights))
+                if trial_loss < best_loss:
+                    best_loss, self._weights, self._tuned = trial_loss, weights, trial
+                if trial_loss >= previous:
                     break
-                previous = reached
+                previous = trial_loss

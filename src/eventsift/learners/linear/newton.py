@@ -1,4 +1,9 @@
-"""Fits an L2-penalised linear model by Newton's method with conjugate gradients."""
+"""The learners' one solver: L2-penalised linear models by Newton's method with conjugate gradients.
+
+scikit-learn's LogisticRegression has no softmax within groups, and no separate penalties for ids
+and numbers. On the problem that both solve, measured on six public tables, its faster solver takes
+1.3 to 10 times the CPU time for the same held-out loss. See docs/learners.md.
+"""
 
 from collections.abc import Callable
 
@@ -7,13 +12,13 @@ from scipy import sparse
 
 from eventsift.learners.losses import Loss, Slopes
 
-_MOST_STEPS = 30
-_MOST_INNER_STEPS = 25
+_MAX_STEPS = 30
+_MAX_INNER_STEPS = 25
 _TOLERANCE = 1e-3  # a step that gains less than this share of the objective is the last
 
 
 class Design:
-    """Dense columns beside one-hot features, in single precision: memory speed is the limit."""
+    """The design matrix: dense columns, then one-hot ones. float32 halves the memory traffic."""
 
     def __init__(
         self, dense: np.ndarray, features: np.ndarray | None = None, width: int = 0
@@ -55,17 +60,17 @@ def minimise(design: Design, loss: Loss, penalties: np.ndarray, weights: np.ndar
     """The weights that minimise the loss plus `penalties * weights**2 / 2`, from a given start."""
     scores = design.times(weights)
     objective = loss(scores) + penalties @ weights**2 / 2
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         step = _newton_step(design, loss.slopes(scores), penalties, weights)
         change = design.times(step)
         for length in 0.5 ** np.arange(20):
             moved, moved_scores = weights + length * step, scores + length * change
-            reached = loss(moved_scores) + penalties @ moved**2 / 2
-            if reached < objective:
+            trial_loss = loss(moved_scores) + penalties @ moved**2 / 2
+            if trial_loss < objective:
                 break
         else:
             return weights
-        gain, objective, weights, scores = objective - reached, reached, moved, moved_scores
+        gain, objective, weights, scores = objective - trial_loss, trial_loss, moved, moved_scores
         if gain < _TOLERANCE * objective and length == 1:
             break
     return weights
@@ -78,19 +83,19 @@ def _newton_step(
     residual = -design.transposed_times(slopes.gradient) - penalties * weights
     direction, step = precondition(residual), np.zeros_like(weights)
     size, gained = residual @ direction, 0.0
-    for taken in range(1, _MOST_INNER_STEPS + 1):
+    for taken in range(1, _MAX_INNER_STEPS + 1):
         if size <= 1e-12:
             break
-        bent = design.transposed_times(slopes.hessian_times(design.times(direction)))
-        bent += penalties * direction
-        length = size / (direction @ bent)
+        curved = design.transposed_times(slopes.hessian_times(design.times(direction)))
+        curved += penalties * direction
+        length = size / (direction @ curved)
         step += length * direction
         gained += length * size
         # Nash's rule: stop once a step gains little next to the mean of those before it.
         if taken * length * size < 0.15 * gained:
             break
-        residual -= length * bent
-        guided = precondition(residual)
-        size, previous = residual @ guided, size
-        direction = guided + size / previous * direction
+        residual -= length * curved
+        preconditioned = precondition(residual)
+        size, previous = residual @ preconditioned, size
+        direction = preconditioned + size / previous * direction
     return step

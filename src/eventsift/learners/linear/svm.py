@@ -36,16 +36,18 @@ _BLOCK_ROWS = 2048
 
 @dataclass(frozen=True)
 class Options:
-    C: float | None = option(None, least=1e-6)
-    gamma: float | None = option(None, least=1e-6)  # in units of the mean squared distance
-    slope: float | None = option(None, least=0)
-    intercept: float | None = option(None, least=-np.inf)
-    exact_rows: int = option(3000, least=0)
-    landmarks: int = option(600, least=1)
-    most_rows: int = option(12_000, least=10)
+    C: float | None = option(None, minimum=1e-6)
+    gamma: float | None = option(None, minimum=1e-6)  # in units of the mean squared distance
+    slope: float | None = option(None, minimum=0)
+    intercept: float | None = option(None, minimum=-np.inf)
+    exact_rows: int = option(3000, minimum=0)
+    landmarks: int = option(600, minimum=1)
+    most_rows: int = option(12_000, minimum=10)
 
 
 class _Machine(NamedTuple):
+    """A weighted sum of kernels around some rows."""
+
     centres: np.ndarray  # positions among the candidate rows
     weights: np.ndarray
     bias: float
@@ -65,7 +67,7 @@ class SVM:
                 self._search(train, self._scaled(valid), options, rng)
                 return
             if None in (options.C, options.gamma, options.slope, options.intercept):
-                # Margins on the training rows are too sure of themselves to calibrate on.
+                # Margins on training rows are overconfident, so hold out a quarter to calibrate.
                 held = np.zeros(len(train), bool)
                 held[np.lexsort((rng.random(len(train)), labels_of(train)))[1::4]] = True
                 self._search(train.take(~held), train.take(held), options, rng)
@@ -119,7 +121,7 @@ class SVM:
             held_out = _squared_distances(valid.take(kept), candidates)
             loss = LogLoss(targets_of(valid, train)[kept], weights)
 
-        least, costs = np.inf, (options.C,) if options.C else _COSTS
+        best_loss, costs = np.inf, (options.C,) if options.C else _COSTS
         line: dict[str, Any]
         for gamma in (options.gamma,) if options.gamma else _GAMMAS:
             sharpness = gamma / float(distances.mean() or 1.0)
@@ -128,18 +130,18 @@ class SVM:
                 _exact(kernel, sample, costs) if exact else _nystrom(kernel, chosen, sample, costs)
             )
             for cost, machine in zip(costs, machines, strict=True):
-                reached, line = 0.0, {"slope": options.slope, "intercept": options.intercept}
+                trial_loss, line = 0.0, {"slope": options.slope, "intercept": options.intercept}
                 if valid is not None:
                     near = np.exp(-sharpness * held_out[:, machine.centres])
-                    reached, line = _platt(near @ machine.weights + machine.bias, loss, train)
-                if reached < least:
-                    least, self._tuned = reached, {"C": cost, "gamma": gamma, **line}
+                    trial_loss, line = _platt(near @ machine.weights + machine.bias, loss, train)
+                if trial_loss < best_loss:
+                    best_loss, self._tuned = trial_loss, {"C": cost, "gamma": gamma, **line}
                     self._centres, self._sharpness = candidates.take(machine.centres), sharpness
                     self._weights, self._bias = machine.weights, machine.bias
 
 
 def _balanced(train: Dataset, most: int, rng: np.random.Generator) -> Dataset:
-    """A sample whose classes weigh the same: a hinge loss would write off a rare class."""
+    """A sample whose classes weigh the same: a hinge loss would ignore a rare class."""
     kept, weights = thinned(train, most, rng)
     side = (labels_of(train)[kept] > 0).astype(np.intp)
     return replace(train.take(kept), weights=weights / np.bincount(side, weights)[side])
@@ -177,8 +179,8 @@ def _nystrom(
 
 
 def _platt(margins: np.ndarray, loss: LogLoss, train: Dataset) -> tuple[float, dict[str, float]]:
-    """The line from margins to log odds, and its loss."""
+    """Platt scaling: its held-out loss, and the line from margins to log odds."""
     start = np.array([log_odds(base_rate(train)), 1.0])
     intercept, slope = minimise(Design(margins[:, None]), loss, np.array([0.01, 0.1]), start)
-    slope = max(slope, 1e-3)  # a few unlucky rows must not turn the order round
+    slope = max(slope, 1e-3)  # a negative slope, from noise, would reverse the order
     return loss(slope * margins + intercept), {"slope": float(slope), "intercept": float(intercept)}

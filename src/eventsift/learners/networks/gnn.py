@@ -52,7 +52,7 @@ class _Net(Net):
         around = _pool(shares, states)
         return self.head(torch.cat([own, around, own * around], dim=1))[:, 0]
 
-    def settle(self, train: Dataset) -> None:
+    def precompute(self, train: Dataset) -> None:
         assert train.graph is not None
         for start in range(0, len(self.states), _BLOCK_NODES):
             nodes = np.arange(start, min(start + _BLOCK_NODES, len(self.states)))

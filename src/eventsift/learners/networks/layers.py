@@ -10,7 +10,7 @@ NUMBER_FIELDS = 4
 
 
 def ramps(numbers: Tensor) -> Tensor:
-    """Each scaled number as a run of soft steps, so that one layer can bend it as a tree would."""
+    """Piecewise-linear encoding of each number, so that one layer can fit any curve to it."""
     centres = torch.linspace(-2.45, 2.45, RAMPS).to(numbers)
     steps = (numbers[:, :, None] - centres).mul_(1.4).clamp_(-0.5, 0.5)
     # Measured from the median, most steps are zero, and the inputs are centred.

@@ -29,28 +29,28 @@ from eventsift.learners.targets import (
     thinned,
 )
 
-_MOST_ROUNDS = 200
-_USUAL_ROUNDS = 12
+_MAX_ROUNDS = 200
+_DEFAULT_ROUNDS = 12
 _PATIENCE = 4
-_MOST_VALID_ROWS = 20_000
+_MAX_VALID_ROWS = 20_000
 _BLOCK_ROWS = 2048
-_LARGEST_GROUP = 256
+_MAX_GROUP_ROWS = 256
 
 
 @dataclass(frozen=True)
 class Options:
-    rounds: int | None = option(None, least=1)  # a round is 10 to 50 batches
-    batch_rows: int | None = option(None, least=2)
-    learning_rate: float = option(3e-3, least=1e-6, most=1)
-    weight_decay: float = option(0.1, least=0)
-    width: int = option(128, least=1)
-    dropout: float = option(0.15, least=0, most=0.95)
-    factors: int = option(8, least=1)
-    id_dropout: float = option(0.1, least=0, most=0.95)
-    id_penalty: float = option(3.0, least=0)
-    crossed_columns: int = option(0, least=0)
-    most_ids: int = option(100_000, least=1)  # every step updates every id's weights
-    neighbours: int = option(24, least=1)
+    rounds: int | None = option(None, minimum=1)  # a round is 10 to 50 batches
+    batch_rows: int | None = option(None, minimum=2)
+    learning_rate: float = option(3e-3, minimum=1e-6, maximum=1)
+    weight_decay: float = option(0.1, minimum=0)
+    width: int = option(128, minimum=1)
+    dropout: float = option(0.15, minimum=0, maximum=0.95)
+    factors: int = option(8, minimum=1)
+    id_dropout: float = option(0.1, minimum=0, maximum=0.95)
+    id_penalty: float = option(3.0, minimum=0)
+    crossed_columns: int = option(0, minimum=0)
+    most_ids: int = option(100_000, minimum=1)  # every step updates every id's weights
+    neighbours: int = option(24, minimum=1)
 
 
 class Shape(NamedTuple):
@@ -78,7 +78,7 @@ class Net(nn.Module):
     def score(self, numbers: Tensor, ids: Tensor, rows: Dataset) -> Tensor:
         raise NotImplementedError
 
-    def settle(self, train: Dataset) -> None:
+    def precompute(self, train: Dataset) -> None:
         """Store whatever scoring will need from the training data, given the present weights."""
 
 
@@ -107,8 +107,8 @@ class Network:
             torch.manual_seed(self._setup.seed)
             net = type(self).net_class(self._shape, options).to(self._device())
             nn.init.constant_(net.bias, float(log_odds(base_rate(train))))
-            held_out = None if valid is None else self._encoded(_at_most(valid, rng))
-            # Double precision keeps the size of a batch out of the scores' leading digits.
+            held_out = None if valid is None else self._encoded(_validation_sample(valid, rng))
+            # In float64, rounding that depends on the batch's size is negligible.
             self._net = self._train(net, train, held_out, rng).double()
 
     def tuned(self) -> dict[str, Any]:
@@ -155,12 +155,13 @@ class Network:
 
     def _encoded(self, rows: Dataset) -> Dataset:
         ids = self._crosses(rows.codes)
-        ids = self._forgetting(ids, ids == self._crosses.width)
+        ids = self._masked(ids, ids == self._crosses.width)
         return replace(rows, numbers=np.ascontiguousarray(self._scaler(rows.numbers)), codes=ids)
 
-    def _forgetting(self, ids: np.ndarray, forgotten: np.ndarray) -> np.ndarray:
+    def _masked(self, ids: np.ndarray, hidden: np.ndarray) -> np.ndarray:
+        """Replace the hidden ids with their term's id for unknown values."""
         unknown = self._crosses.width + np.arange(ids.shape[1], dtype=np.int32)
-        return np.ascontiguousarray(np.where(forgotten, unknown, ids))
+        return np.ascontiguousarray(np.where(hidden, unknown, ids))
 
     def _train(
         self, net: Net, train: Dataset, valid: Dataset | None, rng: np.random.Generator
@@ -169,15 +170,15 @@ class Network:
         batch_rows = options.batch_rows or int(np.clip(len(train) / 50, 32, 1024))
         steps = int(np.clip(len(train) / batch_rows, 10, 50))
         batches, optimiser = _batches(train, batch_rows, rng), _optimiser(net, options, len(train))
-        # A running mean of the weights has little of the last batches' noise.
+        # A moving average of the weights is less noisy than the latest weights.
         mean = best = deepcopy(net).eval().requires_grad_(False)
-        self._rounds = options.rounds or (_USUAL_ROUNDS if valid is None else _MOST_ROUNDS)
-        least = np.inf
+        self._rounds = options.rounds or (_DEFAULT_ROUNDS if valid is None else _MAX_ROUNDS)
+        best_loss = np.inf
         for done in range(1, self._rounds + 1):
             for batch in islice(batches, steps):
-                # Forgetting ids at random teaches the network what to do with a new one.
-                forgotten = rng.random(batch.codes.shape) < options.id_dropout
-                scores = net(replace(batch, codes=self._forgetting(batch.codes, forgotten)))
+                # Masking ids at random trains the embedding that unseen ids will get.
+                hidden = rng.random(batch.codes.shape) < options.id_dropout
+                scores = net(replace(batch, codes=self._masked(batch.codes, hidden)))
                 slopes = loss_for(batch).slopes(scores.detach().cpu().numpy())
                 optimiser.zero_grad()
                 scores.backward(torch.as_tensor(slopes.gradient / batch_rows).to(scores))
@@ -185,16 +186,16 @@ class Network:
                 for kept, latest in zip(mean.parameters(), net.parameters(), strict=True):
                     kept.lerp_(latest.detach(), 1 / steps)
             if valid is not None:
-                mean.settle(train)
-                reached = loss_for(valid)(_scores(mean, valid))
-                if reached < least * (1 - 1e-4):
-                    least, best, self._rounds = reached, deepcopy(mean), done
+                mean.precompute(train)
+                trial_loss = loss_for(valid)(_scores(mean, valid))
+                if trial_loss < best_loss * (1 - 1e-4):
+                    best_loss, best, self._rounds = trial_loss, deepcopy(mean), done
                 elif done >= self._rounds + _PATIENCE:
                     break
         if not all(weights.isfinite().all() for weights in best.parameters()):
             raise InputError(f"{self.name} diverged. Give it a lower learning_rate.")
         if valid is None:
-            best.settle(train)
+            best.precompute(train)
         return best
 
 
@@ -218,7 +219,7 @@ def _batches(train: Dataset, batch_rows: int, rng: np.random.Generator) -> Itera
     """Random batches without end. A group stays together, as its rows compete in the loss."""
     sizes = np.ones(len(train), np.int64)
     if train.groups is not None:
-        train, sizes = sorted_into_groups(train, _LARGEST_GROUP, int(rng.integers(2**31)))
+        train, sizes = sorted_into_groups(train, _MAX_GROUP_ROWS, int(rng.integers(2**31)))
     count = max(1, round(len(train) / batch_rows))
     while True:
         batch = np.repeat(rng.permutation(len(sizes)) % count, sizes)
@@ -226,12 +227,12 @@ def _batches(train: Dataset, batch_rows: int, rng: np.random.Generator) -> Itera
             yield train.take(rows)
 
 
-def _at_most(valid: Dataset, rng: np.random.Generator) -> Dataset:
+def _validation_sample(valid: Dataset, rng: np.random.Generator) -> Dataset:
     """Few enough validation rows to score after every round."""
     if valid.groups is not None:
-        stride = max(1, len(valid) // _MOST_VALID_ROWS)
+        stride = max(1, len(valid) // _MAX_VALID_ROWS)
         return informative(valid.take(group_numbers(valid) % stride == 0)) or valid
-    kept, weights = thinned(valid, _MOST_VALID_ROWS, rng)
+    kept, weights = thinned(valid, _MAX_VALID_ROWS, rng)
     return replace(valid.take(kept), weights=weights)
 
 

@@ -1,5 +1,10 @@
-"""Decision trees as flat arrays. Scoring them needs no tree library, so it starts quickly."""
+"""Decision trees as flat arrays, which score both the forest and LightGBM's models.
 
+Measured on six public tables, LightGBM's own `predict` takes 2 to 4 times the CPU time, for one row
+or a batch, and importing it adds 1.2 s to every command that scores. See docs/learners.md.
+"""
+
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, Self
 
@@ -17,7 +22,7 @@ class Trees(NamedTuple):
     children: np.ndarray  # int32 references, splits x (left, right)
     columns: np.ndarray  # int32
     kinds: np.ndarray  # uint8
-    thresholds: np.ndarray  # float32: the most that goes left, or which set of categories does
+    thresholds: np.ndarray  # float32: the largest value that goes left, or a category set's number
     leaves: np.ndarray  # float32, leaves x outputs
     set_bounds: np.ndarray = np.zeros(1, np.int32)  # where each set starts in `set_bits`
     set_bits: np.ndarray = np.zeros(0, np.uint32)
@@ -46,36 +51,39 @@ class Trees(NamedTuple):
             raise ValueError("a learner's trees lead nowhere")
         return self
 
-    def readable(self, matrix: np.ndarray) -> np.ndarray:
-        """The rows as the kernels take them."""
+    def kernel_input(self, matrix: np.ndarray) -> np.ndarray:
+        """The rows as contiguous float32, checked to hold every column that the trees read."""
         if self.columns.max(initial=-1) >= matrix.shape[1]:
             raise ValueError("The rows have fewer columns than the trees were grown on.")
         return np.require(matrix, np.float32, ["C", "W"])
 
     def total(self, matrix: np.ndarray, threads: int) -> np.ndarray:
         """The sum over the trees, rows x outputs."""
-        matrix = self.readable(matrix)
-        totals = np.zeros((len(matrix), self.leaves.shape[1]))
 
-        def add_block(start: int) -> None:
-            block = slice(start, start + _BLOCK_ROWS)
-            _add_leaves(matrix[block], totals[block], *self)
+        def sum_leaves(rows: np.ndarray) -> np.ndarray:
+            return _sum_leaves(rows, *self)
 
-        if len(matrix) <= _BLOCK_ROWS:
-            add_block(0)
-        else:
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(add_block, range(0, len(matrix), _BLOCK_ROWS)))
-        return totals
+        return map_blocks(sum_leaves, self.kernel_input(matrix), _BLOCK_ROWS, threads)
+
+
+def map_blocks(
+    kernel: Callable[[np.ndarray], np.ndarray], matrix: np.ndarray, block_rows: int, threads: int
+) -> np.ndarray:
+    """Run a kernel on blocks of rows in parallel. A single block starts no thread."""
+    if len(matrix) <= block_rows:
+        return kernel(matrix)
+    blocks = np.split(matrix, range(block_rows, len(matrix), block_rows))
+    with ThreadPoolExecutor(threads) as pool:
+        return np.concatenate(list(pool.map(kernel, blocks)))
 
 
 def _shifted(references: np.ndarray, splits: np.ndarray, leaves: np.ndarray) -> np.ndarray:
-    """References within single trees, moved past the splits and leaves of the trees before."""
+    """Offset references within one tree by the splits and leaves of the trees before it."""
     return np.where(references >= 0, references + splits, references - leaves).astype(np.int32)
 
 
 def link_trees(children: np.ndarray, split_counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The roots and children of trees laid end to end, each numbered from zero until now."""
+    """Join trees that each number their nodes from zero. Gives `roots` and `children`."""
     splits_before = np.cumsum(split_counts) - split_counts
     leaves_before = splits_before + np.arange(len(split_counts))
     tree = np.repeat(np.arange(len(split_counts)), split_counts)[:, None]
@@ -84,7 +92,9 @@ def link_trees(children: np.ndarray, split_counts: np.ndarray) -> tuple[np.ndarr
 
 
 @njit(cache=True, nogil=True)
-def is_listed(value: float, which: float, set_bounds: np.ndarray, set_bits: np.ndarray) -> bool:
+def in_category_set(
+    value: float, which: float, set_bounds: np.ndarray, set_bits: np.ndarray
+) -> bool:
     code = int(value)
     word = set_bounds[int(which)] + (code >> 5)
     if code < 0 or word >= set_bounds[int(which) + 1]:
@@ -107,7 +117,7 @@ def path_effects(matrix: np.ndarray, split_values: np.ndarray, trees: Trees) -> 
                 column, threshold = trees.columns[node], trees.thresholds[node]
                 value, kind = matrix[row, column], trees.kinds[node]
                 if kind == CATEGORY:
-                    right = not is_listed(value, threshold, trees.set_bounds, trees.set_bits)
+                    right = not in_category_set(value, threshold, trees.set_bounds, trees.set_bits)
                 else:
                     right = is_above(value, threshold, kind)
                 child = trees.children[node, int(right)]
@@ -118,9 +128,8 @@ def path_effects(matrix: np.ndarray, split_values: np.ndarray, trees: Trees) -> 
 
 
 @njit(cache=True, nogil=True)
-def _add_leaves(
+def _sum_leaves(
     matrix: np.ndarray,
-    totals: np.ndarray,
     roots: np.ndarray,
     children: np.ndarray,
     columns: np.ndarray,
@@ -129,8 +138,9 @@ def _add_leaves(
     leaves: np.ndarray,
     set_bounds: np.ndarray,
     set_bits: np.ndarray,
-) -> None:
-    # All rows descend a level together: their loads overlap, and no branch has to be guessed.
+) -> np.ndarray:
+    totals = np.zeros((len(matrix), leaves.shape[1]))
+    # All rows descend a level together, so the CPU overlaps their memory reads.
     waiting = np.empty(len(matrix), np.uint32)
     nodes = np.empty(len(matrix), np.int32)
     for root in roots:
@@ -144,7 +154,7 @@ def _add_leaves(
                 node = np.uint32(nodes[row])
                 value, kind = matrix[row, np.uint32(columns[node])], kinds[node]
                 if kind == CATEGORY:
-                    right = not is_listed(value, thresholds[node], set_bounds, set_bits)
+                    right = not in_category_set(value, thresholds[node], set_bounds, set_bits)
                 else:
                     right = is_above(value, thresholds[node], kind)
                 child = children[node, np.uint32(right)]
@@ -153,3 +163,4 @@ def _add_leaves(
         for row in range(len(matrix)):
             for output in range(leaves.shape[1]):
                 totals[row, output] += leaves[~nodes[row], output]
+    return totals

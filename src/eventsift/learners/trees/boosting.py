@@ -13,13 +13,13 @@ from eventsift.learners.base import Dataset
 from eventsift.learners.options import checked_number
 from eventsift.learners.targets import minority_count
 
-_MOST_ROUNDS = 3000
-_NAMES_A_PLACE = re.compile(r"file|_dir$|machines|snapshot|(in|out)put_(model|borders)")
+_MAX_ROUNDS = 3000
+_FILE_OR_HOST = re.compile(r"file|_dir$|machines|snapshot|(in|out)put_(model|borders)")
 
 
 @dataclass(frozen=True)
 class Capacity:
-    """How much model the data can support."""
+    """The learning rate and tree size that suit the size of the data."""
 
     learning_rate: float
     leaves: int
@@ -41,15 +41,15 @@ def _scaled(size: float, sizes: tuple[float, ...], values: tuple[float, ...]) ->
     return round(float(np.exp(np.interp(np.log(size), np.log(sizes), np.log(values)))), 3)
 
 
-def pop_rounds(learner: str, params: dict[str, Any], stops_early: bool, usual: int = 150) -> int:
+def pop_rounds(learner: str, params: dict[str, Any], stops_early: bool, default: int = 150) -> int:
     """Take `rounds` out of a library's parameters. With early stopping it is an upper limit."""
-    rounds = params.pop("rounds", _MOST_ROUNDS if stops_early else usual)
-    return round(checked_number(learner, "rounds", rounds, least=1))
+    rounds = params.pop("rounds", _MAX_ROUNDS if stops_early else default)
+    return round(checked_number(learner, "rounds", rounds, minimum=1))
 
 
 def patience(learner: str, learning_rate: Any) -> int:
     """How many rounds without progress end the training."""
-    rate = checked_number(learner, "learning_rate", learning_rate, least=1e-6)
+    rate = checked_number(learner, "learning_rate", learning_rate, minimum=1e-6)
     return int(np.clip(2 / rate, 20, 200))
 
 
@@ -63,8 +63,8 @@ def check_objective(learner: str, objective: Any, allowed: tuple[str, ...]) -> N
 
 
 def refuse_files(learner: str, params: dict[str, Any]) -> None:
-    """`--like` passes a model's parameters on, and a stranger's must not reach beyond its data."""
-    for name in filter(_NAMES_A_PLACE.search, params):
+    """`--like` reuses an untrusted model's parameters, so none may name a file or a host."""
+    for name in filter(_FILE_OR_HOST.search, params):
         raise InputError(f"The {learner} parameter {name!r} names files or machines. Leave it out.")
 
 
@@ -77,12 +77,12 @@ def tree_matrix(rows: Dataset, code_columns: tuple[int, ...]) -> np.ndarray:
 
 
 def with_bias(contributions: np.ndarray, columns: int) -> np.ndarray:
-    """The first columns and the bias, which takes over whatever lies between them."""
+    """Keep the first `columns` contributions, and sum the rest into a last column, the bias."""
     return np.column_stack([contributions[:, :columns], contributions[:, columns:].sum(axis=1)])
 
 
 @contextmanager
-def blaming_parameters(
+def parameter_errors(
     learner: str, params: dict[str, Any], *errors: type[Exception]
 ) -> Iterator[None]:
     """Turn a library's refusal into an InputError, if the user's own choices can be the cause."""

@@ -18,7 +18,7 @@ from eventsift.learners.trees import boosting
 _FILE = "catboost.cbm"
 _POINTWISE = ("Logloss", "CrossEntropy")
 _RANKERS = ("QuerySoftMax", "QueryRMSE", "YetiRank", "LambdaMart")
-_LARGEST_GROUP = 1000  # pairwise objectives take time in the square of a group's size
+_MAX_GROUP_ROWS = 1000  # pairwise objectives take time in the square of a group's size
 _MAIN_NAMES = {
     "iterations": "rounds",
     "n_estimators": "rounds",
@@ -41,14 +41,14 @@ class CatBoost:
             raise InputError("catboost needs a column that varies. Choose another learner.")
         valid = informative(valid)
         params = self._params(train)
-        rounds = boosting.pop_rounds("catboost", params, valid is not None, usual=300)
+        rounds = boosting.pop_rounds("catboost", params, valid is not None, default=300)
         patience = boosting.patience("catboost", params["learning_rate"])
         others = [column for column in range(len(train.sizes)) if column not in train.native]
         self._code_order = [*train.native, *others]
         self._columns = train.numbers.shape[1] + len(train.native)
         ranks = params["objective"] in _RANKERS
         refusals = (catboost.CatBoostError, TypeError)
-        with boosting.blaming_parameters("catboost", self._setup.params, *refusals):
+        with boosting.parameter_errors("catboost", self._setup.params, *refusals):
             self._model = catboost.CatBoost(params | {"iterations": rounds})
             self._model.fit(
                 self._labelled(train, train, ranks),
@@ -136,7 +136,7 @@ class CatBoost:
     def _labelled(self, rows: Dataset, train: Dataset, ranks: bool) -> catboost.Pool:
         groups = None
         if ranks:
-            rows, sizes = sorted_into_groups(rows, _LARGEST_GROUP, self._setup.seed)
+            rows, sizes = sorted_into_groups(rows, _MAX_GROUP_ROWS, self._setup.seed)
             groups = np.repeat(np.arange(len(sizes)), sizes)
         weights = None if rows.weights is None else weights_of(rows)
         return self._pool(rows, label=targets_of(rows, train), weight=weights, group_id=groups)

@@ -3,6 +3,9 @@
 Cuts are drawn among a column's quantiles, so heavy tails do not waste them. Shrinkage (Agarwal et
 al., 2022) pulls each node towards its parent, which lets one set of deep trees suit both clean
 and noisy labels: its strength is picked on the validation rows without growing anything again.
+
+Measured on six public tables, scikit-learn's ExtraTreesClassifier and LightGBM's forest mode take
+3 to 9 times the CPU time, and both have a higher held-out loss on all six. See docs/learners.md.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -29,17 +32,17 @@ from eventsift.learners.trees.arrays import MISSING_LEFT, Trees, link_trees
 
 _BINS = 255  # bin 0 holds the missing values
 _SHRINKAGES = (1.0, 5.0, 25.0, 100.0, 400.0, 1600.0)
-_USUAL_SHRINKAGE = 5.0
-_PRIOR_ROWS = 20  # how many rows it takes to half believe a category's own label rate
+_DEFAULT_SHRINKAGE = 5.0
+_PRIOR_ROWS = 20  # a category's label rate is smoothed with this many rows at the base rate
 
 
 @dataclass(frozen=True)
 class Options:
-    trees: int | None = option(None, least=1)
-    tree_rows: int = option(20_000, least=10)  # bounds the time and the size on large data
-    min_leaf: int | None = option(None, least=1)
-    feature_fraction: float | None = option(None, least=0, most=1)
-    shrinkage: float | None = option(None, least=0)
+    trees: int | None = option(None, minimum=1)
+    tree_rows: int = option(20_000, minimum=10)  # bounds the time and the size on large data
+    min_leaf: int | None = option(None, minimum=1)
+    feature_fraction: float | None = option(None, minimum=0, maximum=1)
+    shrinkage: float | None = option(None, minimum=0)
 
 
 class Forest:
@@ -49,7 +52,7 @@ class Forest:
     def fit(self, train: Dataset, valid: Dataset | None) -> None:
         options = read_options("forest", Options, self._setup.params)
         valid = informative(valid)
-        shrinkages = _SHRINKAGES if valid is not None else (_USUAL_SHRINKAGE,)
+        shrinkages = _SHRINKAGES if valid is not None else (_DEFAULT_SHRINKAGE,)
         if options.shrinkage is not None:
             shrinkages = (options.shrinkage,)
         self._prior = base_rate(train)
@@ -87,7 +90,7 @@ class Forest:
 
     def _scores(self, rows: Dataset) -> np.ndarray:
         totals = self._trees.total(self._matrix(rows), self._setup.threads)
-        # One more vote, for the base rate, keeps a unanimous forest short of certainty.
+        # The base rate counts as one more tree, so that the log odds stay finite.
         return log_odds((np.maximum(totals, 0) + self._prior) / (len(self._trees.roots) + 1))
 
     def _grow(self, train: Dataset, options: Options, shrinkages: np.ndarray) -> Trees:
@@ -126,7 +129,7 @@ class Forest:
 
 
 def _category_rates(train: Dataset, column: int) -> np.ndarray:
-    """Each code's smoothed label rate: an order in which cuts part categories usefully."""
+    """Each code's smoothed label rate (target encoding), which trees can cut like a number."""
     codes, size, weights = train.codes[:, column], train.sizes[column], weights_of(train)
     counts, prior = np.bincount(codes, weights, size), base_rate(train)
     positives = np.bincount(codes, weights * targets_of(train), size)
@@ -225,9 +228,10 @@ def _grow_tree(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Splits as (left, right, column, cut), and each leaf's value under each shrinkage."""
     np.random.seed(seed)
-    most = len(rows) // min_leaf + 1
-    splits, leaves = np.empty((most, 4), np.int32), np.empty((most, len(shrinkages)), np.float32)
-    rates, sizes, shrunk = np.empty(most), np.empty(most), np.empty((most, len(shrinkages)))
+    max_nodes = len(rows) // min_leaf + 1
+    splits = np.empty((max_nodes, 4), np.int32)
+    leaves = np.empty((max_nodes, len(shrinkages)), np.float32)
+    rates, sizes, shrunk = np.empty(max_nodes), np.empty(max_nodes), np.empty(leaves.shape)
     columns, values = np.arange(len(bins)), np.empty(len(rows), np.uint8)
     weights, positives = masses[0], masses[1]
     split_count = leaf_count = 0

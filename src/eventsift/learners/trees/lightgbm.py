@@ -1,12 +1,13 @@
 """Gradient-boosted trees by LightGBM.
 
-Importing the library also imports scikit-learn and takes seconds, so it is loaded only to fit.
-Scores and SHAP values come from the trees in its text format, read into arrays.
+The library is loaded only to fit. Scores and SHAP values come from the trees in its text format,
+read into arrays: `arrays.py` and `shap.py` give the measurements behind that.
 """
 
 import re
+import tomllib
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
     import lightgbm
 
 _FILE = "lightgbm.txt"
-_LARGEST_GROUP = 10_000  # the library's limit
+_MAX_GROUP_ROWS = 10_000  # the library's limit
 _RANKERS = ("lambdarank", "rank_xendcg")
 _POINTWISE = ("binary", "cross_entropy")
 
@@ -60,7 +61,7 @@ class LightGBM:
         self._columns = train.numbers.shape[1] + len(train.native)
         parts = [train] if valid is None else [train, valid]
         refusals = (lightgbm.basic.LightGBMError, TypeError, ValueError)
-        with boosting.blaming_parameters("lightgbm", self._choices(), *refusals):
+        with boosting.parameter_errors("lightgbm", self._user_params(), *refusals):
             tables = self._tables(parts, params)
             booster = lightgbm.train(
                 params,
@@ -83,7 +84,7 @@ class LightGBM:
         matrix = boosting.tree_matrix(rows, self._native)
         if self._trees is not None:
             return self._trees.total(matrix, self._setup.threads)[:, 0]
-        return self._ask_library(matrix, raw_score=True) if len(rows) else np.zeros(0)
+        return self._library_predict(matrix, raw_score=True) if len(rows) else np.zeros(0)
 
     def gains(self) -> np.ndarray:
         """The gain from each input column: the numbers, then the native codes."""
@@ -96,14 +97,14 @@ class LightGBM:
             return np.zeros((0, self._columns + 1))
         matrix = boosting.tree_matrix(rows, self._native)
         if self._trees is None:
-            shap = self._ask_library(matrix, pred_contrib=True)
+            shap = self._library_predict(matrix, pred_contrib=True)
         else:
             shap = shap_values(self._trees, self._leaf_rows, matrix, self._setup.threads)
             shap = np.column_stack([shap, self.predict(rows) - shap.sum(axis=1)])
         return boosting.with_bias(shap, self._columns)
 
     def effects(self, rows: Dataset) -> np.ndarray:
-        """A rough `contributions`, without the bias, in a fraction of the time."""
+        """Saabas's quick approximation of `contributions`, without the bias."""
         assert self._trees is not None
         matrix = np.ascontiguousarray(boosting.tree_matrix(rows, self._native))
         return path_effects(matrix, _field(self._text, "internal_value", np.float32), self._trees)
@@ -135,11 +136,11 @@ class LightGBM:
 
         return lightgbm.Booster(model_str=self._text)
 
-    def _ask_library(self, matrix: np.ndarray, **what: Any) -> np.ndarray:
+    def _library_predict(self, matrix: np.ndarray, **what: Any) -> np.ndarray:
         threads = openmp_threads(self._setup)
         return np.asarray(self._booster.predict(matrix, num_threads=threads, **what))
 
-    def _choices(self) -> dict[str, Any]:
+    def _user_params(self) -> dict[str, Any]:
         on_gpu = {} if self._setup.device == "cpu" else {"device_type": self._setup.device}
         return on_gpu | _canonical(self._setup.params)
 
@@ -164,11 +165,11 @@ class LightGBM:
             "deterministic": True,
             "force_col_wise": "force_row_wise" not in self._setup.params,
             "seed": self._setup.seed % 2**31,
-            # On small data threads mostly wait for each other, and on a busy machine for ever.
+            # On small data, threads spend more time waiting for each other than they save.
             "num_threads": openmp_threads(self._setup) if train.numbers.size > 2e6 else 1,
             "verbosity": -1,
-        } | self._choices()
-        boosting.refuse_files("lightgbm", self._choices())
+        } | self._user_params()
+        boosting.refuse_files("lightgbm", self._user_params())
         allowed = _POINTWISE if train.groups is None else _RANKERS + _POINTWISE
         boosting.check_objective("lightgbm", params["objective"], allowed)
         if params["objective"] in _RANKERS:
@@ -178,7 +179,7 @@ class LightGBM:
         return params
 
     def _tables(self, parts: list[Dataset], params: dict[str, Any]) -> list[lightgbm.Dataset]:
-        """The training rows, then any validation rows. Tells `params` the gain of each grade."""
+        """The training rows, then any validation rows. When ranking, sets `label_gain`."""
         import lightgbm
 
         ranks = params["objective"] in _RANKERS
@@ -188,7 +189,7 @@ class LightGBM:
         tables: list[lightgbm.Dataset] = []
         for rows in parts:
             if ranks:
-                rows, sizes = sorted_into_groups(rows, _LARGEST_GROUP, self._setup.seed)
+                rows, sizes = sorted_into_groups(rows, _MAX_GROUP_ROWS, self._setup.seed)
                 labels = np.searchsorted(grades, labels_of(rows))
             else:
                 sizes, labels = None, targets_of(rows, parts[0])
@@ -205,13 +206,17 @@ class LightGBM:
         return tables
 
 
+@cache
+def _main_names() -> dict[str, str]:
+    """The main name of each parameter and of each alias."""
+    aliases = tomllib.loads(Path(__file__).with_name("lightgbm_parameters.toml").read_text())
+    aliases["rounds"] = ["num_iterations", *aliases.pop("num_iterations")]
+    return {name: main for main, others in aliases.items() for name in (main, *others)}
+
+
 def _canonical(params: dict[str, Any]) -> dict[str, Any]:
     """Parameters by their main names. The library would ignore a typo, or prefer our default."""
-    from lightgbm.basic import _ConfigAliases
-
-    aliases = _ConfigAliases._get_all_param_aliases()
-    aliases["rounds"] = ["rounds", *aliases.pop("num_iterations")]
-    main_names = {alias: main for main, names in aliases.items() for alias in names}
+    main_names = _main_names()
     for name in params:
         if name not in main_names:
             close = get_close_matches(name, main_names, n=1)

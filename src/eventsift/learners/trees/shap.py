@@ -4,26 +4,29 @@ Let z be the share of training rows that pass a column's splits on the way to a 
 the row does. The leaf gives the column its value times (o - z) times the integral, over t from 0 to
 1, of the product of z + (o - z) t for the other columns. Gauss's rule takes that integral from a
 few values of t, for which one pass down a tree and one back up serve all its leaves.
+
+Measured on five public tables of 3,000 rows or more, LightGBM's `pred_contrib` gives the same
+values in 3 to 6 times the CPU time, for a batch of 500 rows. See docs/learners.md.
 """
 
-from concurrent.futures import ThreadPoolExecutor
+import math
 
 import numpy as np
 from numba import njit
 
-from eventsift.learners.trees.arrays import CATEGORY, Trees, is_above, is_listed
+from eventsift.learners.trees.arrays import CATEGORY, Trees, in_category_set, is_above, map_blocks
 
 _POINTS = 8  # Exact for up to 16 different columns on one path, and very nearly so beyond.
 _ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(_POINTS)
 _T, _W = (_ROOTS + 1) / 2, _WEIGHTS / 2
-_FEWEST_ROWS = 50  # For a thread.
+_MIN_BLOCK_ROWS = 50  # Fewer are not worth a thread.
 
 
 def shap_values(
     trees: Trees, leaf_rows: np.ndarray, matrix: np.ndarray, threads: int
 ) -> np.ndarray:
     """Rows x columns. `leaf_rows` is the number of training rows in each leaf."""
-    matrix = trees.readable(matrix)
+    matrix = trees.kernel_input(matrix)
     if len(leaf_rows) != len(trees.leaves):
         raise ValueError("Every leaf needs its number of rows.")
     leaf_rows = np.maximum(leaf_rows, 1e-9)
@@ -32,18 +35,18 @@ def shap_values(
     def of_rows(rows: np.ndarray) -> np.ndarray:
         return _shap(rows, starts, leaf_rows, trees)
 
-    parts = np.array_split(matrix, int(np.clip(len(matrix) // _FEWEST_ROWS, 1, threads)))
-    with ThreadPoolExecutor(len(parts)) as pool:
-        return np.concatenate(list(pool.map(of_rows, parts)))
+    # One block for each thread, since every block prepares the trees again.
+    block_rows = max(math.ceil(len(matrix) / threads), _MIN_BLOCK_ROWS)
+    return map_blocks(of_rows, matrix, block_rows, threads)
 
 
 @njit(cache=True, nogil=True)
 def _branches(
     children: np.ndarray, columns: np.ndarray, start: int, leaf_rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """All that no row changes of one tree's branches, which are numbered 2 * split + side.
+    """What is the same for every row, for one tree. A branch's number is 2 * split + side.
 
-    They are: the branch that leads to each split; the last branch above it on the same column, or
+    In order: the branch that leads to each split; the last branch above it on the same column, or
     -1; and what each branch multiplies the product by, and its column's weight in the integral.
     The last two are given for a row that left the column's path earlier, here, or not at all.
     """
@@ -91,7 +94,7 @@ def _shap(
             for split in range(len(columns)):
                 value, kind = matrix[row, columns[split]], kinds[split]
                 if kind == CATEGORY:
-                    right = not is_listed(
+                    right = not in_category_set(
                         value, thresholds[split], trees.set_bounds, trees.set_bits
                     )
                 else:

@@ -44,7 +44,7 @@ class XGBoost:
         self._native = train.native
         self._columns = train.numbers.shape[1] + len(train.native)
         ranks = params["objective"] != _POINTWISE
-        with boosting.blaming_parameters("xgboost", self._setup.params, ValueError):
+        with boosting.parameter_errors("xgboost", self._setup.params, ValueError):
             table = self._labelled(train, train, ranks)
             _refuse_unused(params, table)
             booster = xgboost.train(
@@ -141,7 +141,7 @@ class XGBoost:
 
 
 def _refuse_unused(params: dict[str, Any], table: xgboost.DMatrix) -> None:
-    """The library only warns of a typo, and from a C callback, where no exception gets out."""
+    """Refuse a misspelt parameter. XGBoost only warns, from a C callback that cannot raise."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         xgboost.Booster(params, [table]).save_config()
