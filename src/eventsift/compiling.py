@@ -1,14 +1,15 @@
 """Numba compiles each kernel on first use, and keeps the result for later runs."""
 
-import atexit
 import os
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from numba.core import config, event
 
+from eventsift import cleanup
 from eventsift.progress import say
 
 
@@ -32,4 +33,4 @@ def prepare() -> None:
     settings: Any = config
     if not settings.CACHE_DIR and not any(os.access(place, os.W_OK) for place in places):
         settings.CACHE_DIR = os.environ["NUMBA_CACHE_DIR"] = tempfile.mkdtemp(prefix="eventsift-")
-        atexit.register(shutil.rmtree, settings.CACHE_DIR, ignore_errors=True)
+        cleanup.at_exit(partial(shutil.rmtree, settings.CACHE_DIR, ignore_errors=True))

@@ -1,13 +1,13 @@
 """Parses the command line, and turns bad input into a message and exit status 2."""
 
 import argparse
-import atexit
 import os
 import signal
 import sys
 import threading
 from collections.abc import Sequence
 
+from eventsift import cleanup
 from eventsift.cli import demo, drift, evaluate, explain, features, fit, predict, rings, serve
 from eventsift.errors import InputError
 
@@ -62,6 +62,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.get("threads", 0) > 0:
         for name in ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
             os.environ[name] = str(options["threads"])
+    from tqdm import tqdm
+
+    # Its default lock is a system semaphore, which the exit after Ctrl-C would leak.
+    tqdm.set_lock(threading.RLock())
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, _interrupt)
     try:
@@ -71,6 +75,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr, flush=True)
-        atexit._run_exitfuncs()  # Working files go, as drafts already have.
-        os._exit(130)  # A normal exit would first wait for busy threads.
+        try:
+            cleanup.run_now()
+        finally:
+            os._exit(130)  # A normal exit would first wait for busy threads.
     return 0

@@ -1,6 +1,5 @@
 """Finds or starts the Spark session, and turns its failures into messages."""
 
-import atexit
 import os
 import re
 import shutil
@@ -18,6 +17,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
+from eventsift import cleanup
 from eventsift.errors import InputError
 from eventsift.spark.blocks import Cluster
 from eventsift.tables.reading import sources_in
@@ -110,7 +110,7 @@ def _session(master: Any, inputs: Iterable[Any]) -> SparkSession:
         spark = SparkSession.getActiveSession()
         if spark is None:
             spark = start(master)
-            atexit.register(spark.stop)  # Or Java's own shutdown fills the screen with traces.
+            cleanup.at_exit(spark.stop)  # Or Java's own shutdown fills the screen with traces.
             return spark
         if spark.conf.get("spark.master") != master:
             raise InputError(

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from eventsift import cleanup
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.specs import Node
@@ -54,7 +55,7 @@ class ScratchFolder:
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="eventsift-"))
-        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+        cleanup.at_exit(weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True))
 
 
 class OnDisk:
