@@ -9,7 +9,7 @@ from eventsift.learners.base import Dataset
 from eventsift.learners.targets import gain_of, group_numbers, labels_of, targets_of, weights_of
 
 
-class Slopes(NamedTuple):
+class Derivatives(NamedTuple):
     """Derivatives with respect to the rows' scores."""
 
     gradient: np.ndarray
@@ -20,7 +20,7 @@ class Slopes(NamedTuple):
 class Loss(Protocol):
     def __call__(self, scores: np.ndarray) -> float: ...
 
-    def slopes(self, scores: np.ndarray) -> Slopes: ...
+    def derivatives(self, scores: np.ndarray) -> Derivatives: ...
 
 
 class LogLoss:
@@ -30,10 +30,10 @@ class LogLoss:
     def __call__(self, scores: np.ndarray) -> float:
         return float(np.sum(self.weights * (np.logaddexp(0, scores) - self.targets * scores)))
 
-    def slopes(self, scores: np.ndarray) -> Slopes:
+    def derivatives(self, scores: np.ndarray) -> Derivatives:
         chance = 0.5 + 0.5 * np.tanh(scores / 2)
         diagonal = self.weights * chance * (1 - chance)
-        return Slopes(self.weights * (chance - self.targets), diagonal, lambda v: diagonal * v)
+        return Derivatives(self.weights * (chance - self.targets), diagonal, lambda v: diagonal * v)
 
 
 class SquaredHinge:
@@ -43,9 +43,9 @@ class SquaredHinge:
     def __call__(self, scores: np.ndarray) -> float:
         return float(np.sum(self.weights * np.maximum(1 - self.signs * scores, 0) ** 2))
 
-    def slopes(self, scores: np.ndarray) -> Slopes:
+    def derivatives(self, scores: np.ndarray) -> Derivatives:
         diagonal = 2 * self.weights * (self.signs * scores < 1)
-        return Slopes(diagonal * (scores - self.signs), diagonal, lambda v: diagonal * v)
+        return Derivatives(diagonal * (scores - self.signs), diagonal, lambda v: diagonal * v)
 
 
 class GroupSoftmax:
@@ -61,10 +61,10 @@ class GroupSoftmax:
     def __call__(self, scores: np.ndarray) -> float:
         return float(-np.sum(self.shares * self._log_chance(scores)))
 
-    def slopes(self, scores: np.ndarray) -> Slopes:
+    def derivatives(self, scores: np.ndarray) -> Derivatives:
         chance = np.exp(self._log_chance(scores))
         expected = self.group_weights * chance
-        return Slopes(
+        return Derivatives(
             expected - self.shares,
             expected * (1 - chance),
             lambda v: expected * (v - self._group_sum(chance * v)),

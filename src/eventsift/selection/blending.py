@@ -44,7 +44,7 @@ def fit_blend(method: str, margins: list[np.ndarray], loss: Loss) -> Blend:
 
     def cost(weights: np.ndarray) -> tuple[float, np.ndarray]:
         scores, apart = weights @ table, weights - even
-        return loss(scores) + apart @ apart, table @ loss.slopes(scores).gradient + 2 * apart
+        return loss(scores) + apart @ apart, table @ loss.derivatives(scores).gradient + 2 * apart
 
     bounds = [(0, None)] * len(even) if method == "weighted" else None
     weights = minimize(cost, even, jac=True, bounds=bounds, method="L-BFGS-B").x

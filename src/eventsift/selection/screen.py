@@ -87,7 +87,7 @@ class Screen:
         self.edge_rows = self.rng.choice(self.places, _EDGE_ROWS, p=chances / chances.sum())
 
     def _differentiate(self) -> None:
-        self.slopes, self.curves, _ = self.loss.slopes(self.margins)
+        self.slopes, self.curves, _ = self.loss.derivatives(self.margins)
 
     def _step(self, slots: np.ndarray, length: float) -> None:
         steps = np.bincount(slots, self.slopes) / (np.bincount(slots, self.curves) + _PRIOR)

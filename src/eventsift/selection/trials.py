@@ -30,7 +30,7 @@ class Trial:
         worth = np.zeros(len(self.inputs.tree_columns))
         for learner, valid in self.fits:
             loss, margins, effects = loss_for(valid), learner.predict(valid), learner.effects(valid)
-            slopes = loss.slopes(margins)
+            slopes = loss.derivatives(margins)
             for place, effect in enumerate(effects.T):
                 worth[place] += effect @ (slopes.hessian_times(effect) / 2 - slopes.gradient)
         return dict(zip(self.inputs.tree_columns, worth.tolist(), strict=True))

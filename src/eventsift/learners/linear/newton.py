@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from eventsift.learners.losses import Loss, Slopes
+from eventsift.learners.losses import Derivatives, Loss
 
 _MAX_STEPS = 30
 _MAX_INNER_STEPS = 25
@@ -61,7 +61,7 @@ def minimise(design: Design, loss: Loss, penalties: np.ndarray, weights: np.ndar
     scores = design.times(weights)
     objective = loss(scores) + penalties @ weights**2 / 2
     for _ in range(_MAX_STEPS):
-        step = _newton_step(design, loss.slopes(scores), penalties, weights)
+        step = _newton_step(design, loss.derivatives(scores), penalties, weights)
         change = design.times(step)
         for length in 0.5 ** np.arange(20):
             moved, moved_scores = weights + length * step, scores + length * change
@@ -77,16 +77,16 @@ def minimise(design: Design, loss: Loss, penalties: np.ndarray, weights: np.ndar
 
 
 def _newton_step(
-    design: Design, slopes: Slopes, penalties: np.ndarray, weights: np.ndarray
+    design: Design, derivatives: Derivatives, penalties: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    precondition = design.preconditioner(slopes.diagonal, penalties)
-    residual = -design.transposed_times(slopes.gradient) - penalties * weights
+    precondition = design.preconditioner(derivatives.diagonal, penalties)
+    residual = -design.transposed_times(derivatives.gradient) - penalties * weights
     direction, step = precondition(residual), np.zeros_like(weights)
     size, gained = residual @ direction, 0.0
     for taken in range(1, _MAX_INNER_STEPS + 1):
         if size <= 1e-12:
             break
-        curved = design.transposed_times(slopes.hessian_times(design.times(direction)))
+        curved = design.transposed_times(derivatives.hessian_times(design.times(direction)))
         curved += penalties * direction
         length = size / (direction @ curved)
         step += length * direction

@@ -179,9 +179,9 @@ class Network:
                 # Masking ids at random trains the embedding that unseen ids will get.
                 hidden = rng.random(batch.codes.shape) < options.id_dropout
                 scores = net(replace(batch, codes=self._masked(batch.codes, hidden)))
-                slopes = loss_for(batch).slopes(scores.detach().cpu().numpy())
+                derivatives = loss_for(batch).derivatives(scores.detach().cpu().numpy())
                 optimiser.zero_grad()
-                scores.backward(torch.as_tensor(slopes.gradient / batch_rows).to(scores))
+                scores.backward(torch.as_tensor(derivatives.gradient / batch_rows).to(scores))
                 optimiser.step()
                 for kept, latest in zip(mean.parameters(), net.parameters(), strict=True):
                     kept.lerp_(latest.detach(), 1 / steps)
