@@ -2,7 +2,7 @@
 
 scikit-learn's LogisticRegression has no softmax within groups, and no separate penalties for ids
 and numbers. On the problem that both solve, measured on six public tables, its faster solver takes
-1.3 to 10 times the CPU time for the same held-out loss. See docs/learners.md.
+1.5 to 7 times the CPU time for the same held-out loss. See docs/learners.md.
 """
 
 from collections.abc import Callable

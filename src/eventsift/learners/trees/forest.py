@@ -5,7 +5,8 @@ al., 2022) pulls each node towards its parent, which lets one set of deep trees 
 and noisy labels: its strength is picked on the validation rows without growing anything again.
 
 Measured on six public tables, scikit-learn's ExtraTreesClassifier and LightGBM's forest mode take
-3 to 9 times the CPU time, and both have a higher held-out loss on all six. See docs/learners.md.
+3 to 9 times the CPU time. This forest has the lowest held-out loss on four of the tables, and is
+within 0.001 of the lowest on the other two. See docs/learners.md.
 """
 
 from concurrent.futures import ThreadPoolExecutor

@@ -5,8 +5,8 @@ the row does. The leaf gives the column its value times (o - z) times the integr
 1, of the product of z + (o - z) t for the other columns. Gauss's rule takes that integral from a
 few values of t, for which one pass down a tree and one back up serve all its leaves.
 
-Measured on five public tables of 3,000 rows or more, LightGBM's `pred_contrib` gives the same
-values in 3 to 6 times the CPU time, for a batch of 500 rows. See docs/learners.md.
+Measured on six public tables, LightGBM's `pred_contrib` gives the same values in 2 to 9 times the
+CPU time for 500 rows. For one row both take under 1 ms. See docs/learners.md.
 """
 
 import math
