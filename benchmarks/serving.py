@@ -129,7 +129,7 @@ def take_in(scorer, rows, *, events=False):
 
     before = size()
     for piece in rows.iter_slices(50_000):
-        with scorer.live.tracks.tentatively():
+        with scorer.live.tracks.transaction():
             cells, live = Cells.of(piece), scorer.live
             if events:
                 live.take_events(cells, live=False).settle()

@@ -41,7 +41,10 @@ def test_text_is_parsed(kind, arg, cases):
     assert got == pytest.approx([None, *cases.values(), *cases.values()])
 
 
-@pytest.mark.parametrize("kind", [name for name, entry in KINDS.items() if "text" in entry.takes])
+@pytest.mark.parametrize(
+    "kind",
+    [name for name, entry in KINDS.items() if "text" in entry.takes and entry.form == "derive"],
+)
 @pytest.mark.parametrize(
     "values", [DIRTY, [None], [""], []], ids=["dirty", "null", "blank", "none"]
 )

@@ -88,9 +88,8 @@ def test_any_cut_with_a_save_and_a_load_changes_no_bit(release, rows, log, cuts)
     ids=["delay", "blocks"],
 )
 @pytest.mark.parametrize("seed", range(4))
-def test_bisecting_a_long_memory_changes_no_bit(release, seed, monkeypatch):
-    monkeypatch.setattr("eventsift.featurize.engine.recall.STRIDE", 3)
-    monkeypatch.setattr("eventsift.featurize.engine.recall.FEWEST_EVENTS", 0)
+def test_small_batches_through_the_store_change_no_bit(release, seed, monkeypatch):
+    monkeypatch.setattr("eventsift.featurize.engine.resuming.MIN_EVENTS", 0)
     long = BY | {"over": 17 * SECOND}
     specs = [*PAST, *any_scope(**long), *past_only(**long), make("label_rate", **long)]
     specs += [make("distinct", "v", **long, source="labels")]
@@ -98,12 +97,12 @@ def test_bisecting_a_long_memory_changes_no_bit(release, seed, monkeypatch):
     old = [row for row in rows if row["t"] <= 40]
     memory = engine_of(old, release=release).remember(specs, 40 * SECOND + 1)
     recalled = {}
-    for start in (41, 42, 43 + 2 * seed):  # Batches that share the checkpoints.
+    for start in (42, 41, 43 + 2 * seed, 42):  # The first is swept. The rest share the stores.
         new = [row | {"k": row["k"] or "new"} for row in rows if row["t"] >= start]
         expected = values_of(engine_of(old + new, release=release), specs)
         engine = engine_of(new, release=release, memory=memory, recalled=recalled)
         assert_same_bits(values_of(engine, specs), expected, slice(len(old), None))
-    assert any(cache.get("latest", lambda: None) for cache in recalled.values())
+    assert any(cache.get(("x", False), lambda: None) for cache in recalled.values())
 
 
 def test_threads_and_a_full_cache_change_no_bit(monkeypatch):

@@ -7,7 +7,7 @@ from spark.logs import skewed_log
 
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.specs import make
-from eventsift.featurize.staged.giants import answer_bucket
+from eventsift.featurize.staged.hot_keys import answer_bucket
 from eventsift.featurize.staged.narrowing import digested
 from eventsift.featurize.staged.plan import ROWS, Shape, plan
 from eventsift.featurize.staged.stages import HOME, Traffic, with_answers

@@ -110,13 +110,13 @@ def _read(source: SpecSource, duration: Callable[[Any], int], may_look_ahead: bo
 
 
 def _check_arg(spec: Spec) -> None:
-    expected = KINDS[spec.kind].arg
+    expected = spec.traits.arg
     if expected == "number" and isinstance(spec.arg, str):
         raise InputError(f'{spec.kind} takes a number in "arg", not {spec.arg!r}.')
     if expected == "zone" and spec.arg and spec.arg not in available_timezones():
         raise InputError(f"{spec.arg!r} is not a time zone, such as Europe/Paris.")
-    vector = spec.kind == "part" and spec.of[0]
-    if vector and not (isinstance(vector, Spec) and KINDS[vector.kind].gives == "vector"):
+    vector = spec.traits.takes == ("vector",) and spec.of[0]
+    if vector and not (isinstance(vector, Spec) and vector.traits.gives == "vector"):
         raise InputError(f"{formula(vector)} has no parts. Only kinds such as factors do.")
 
 
@@ -125,11 +125,11 @@ def _check(node: Node, may_look_ahead: bool) -> None:
         if node == LABEL:
             raise InputError("the label is read through label_rate and its like, never directly.")
         return
-    entry = KINDS[node.kind]
+    entry = node.traits
     if entry.internal or node.source == "labels":
         raise InputError(f"{node.formula} is only a part of other kinds, such as label_rate.")
     varies = entry.many and node.of
-    optional = node.kind == "decayed" and not node.of
+    optional = entry.optional and not node.of
     if len(node.of) != len(entry.takes) and not varies and not optional:
         raise InputError(f'{node.kind} takes {len(entry.takes)} in "of", not {len(node.of)}.')
     for field in entry.needs:
@@ -147,7 +147,7 @@ def _check(node: Node, may_look_ahead: bool) -> None:
         _check(one, may_look_ahead)
     # Aggregating another row's label feature would hand this row's label back to it.
     for spec in walk([node]):
-        if isinstance(spec, Spec) and KINDS[spec.kind].form != "derive" and not spec.expansion:
+        if isinstance(spec, Spec) and spec.traits.form != "derive" and not spec.expansion:
             nested = (one for one in spec.inputs if isinstance(one, Spec))
             if spec.source not in ("group", "labels") and any(s.reads_labels for s in nested):
                 raise InputError(f"{spec.kind} cannot be taken of a feature that reads labels.")

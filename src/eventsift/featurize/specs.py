@@ -1,7 +1,9 @@
 """A feature is a frozen value that names and describes itself."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, fields
+from enum import Enum, auto
 from functools import cached_property
 from itertools import cycle
 from typing import Any, Literal
@@ -14,6 +16,18 @@ type Form = Literal["derive", "aggregate", "lookup", "composite"]
 type Yield = Literal["number", "count", "key", "bag", "vector"]
 
 
+class Measure(Enum):
+    """What a scope can tell a reducer about the events that it sees, other than by a fold."""
+
+    COUNT = auto()
+    DISTINCT = auto()
+    FIRST_TIME = auto()
+    LAST_TIME = auto()
+    NEXT_TIME = auto()
+    ORDINAL = auto()
+    VALUES = auto()  # All of the key's values at once, which only the whole log gives.
+
+
 @dataclass(frozen=True)
 class Kind:
     """One entry of the catalogue: what a spec's `kind` means."""
@@ -21,7 +35,7 @@ class Kind:
     form: Form
     run: Callable[..., Any]
     words: str  # A template over the inputs {0} and {1}, {values}, {by}, {when}, {over}, {arg}.
-    takes: tuple[str, ...] = ()  # What each `of` must be: number, time, text, key, bag or any.
+    takes: tuple[str, ...] = ()  # Per `of`: number, time, text, key, bag, vector or any.
     many: bool = False  # Takes any number of inputs.
     gives: Yield = "number"
     needs: tuple[str, ...] = ()  # Fields that a spec must set.
@@ -33,6 +47,20 @@ class Kind:
     learn: Callable[..., Any] | None = None  # Builds a lookup's table.
     of_everyone: bool = False  # That table has an entry for every entity, so a sample will not do.
     parts: tuple[str, ...] = ()  # Templates for the columns of a vector.
+    # Of an aggregate:
+    measure: Measure | None = None  # What it asks of its scope,
+    fold: Any = None  # or the running state that it reads. See `engine/folds.py`.
+    fades: bool = False  # `over` is a half-life, and not a window.
+    optional: bool = False  # Without an input, each event has the value 1.
+    additive: bool = False  # It reads only counts and sums, so some events can be subtracted.
+    if_no_events: float = math.nan  # Its value for a key that was never seen.
+    keeps_type: bool = False  # It gives one of its input's values, be that a number or an id.
+    # Of a derive:
+    in_group: bool = False  # It compares the rows that share its last input.
+    # Of a lookup:
+    learns_from: tuple[int, ...] = ()  # The inputs that are read only while the table is learned.
+    asked_by: bool = False  # A row finds its entry through `by`.
+    per_key: Callable[..., Any] | None = None  # Its value for each of the table's "keys", else 0.
 
 
 KINDS: dict[str, Kind] = {}
@@ -87,20 +115,58 @@ class Spec:
         return (*self.of, *self.by, *self.on, *self.per)
 
     @property
+    def traits(self) -> Kind:
+        return KINDS[self.kind]
+
+    @property
+    def key(self) -> tuple[Node, ...]:
+        """What the source's events are grouped by."""
+        return self.on or self.by
+
+    @cached_property
+    def window(self) -> int | None:
+        return None if self.traits.fades else self.over
+
+    @cached_property
+    def half_life(self) -> int | None:
+        return self.over if self.traits.fades else None
+
+    def in_the_past(self, timed: bool) -> bool:
+        """Whether a row sees only earlier events. `timed` is whether both have a time."""
+        return timed and not self.whole and self.source != "group"
+
+    def in_time_order(self, timed: bool) -> bool:
+        """Whether its events are read by time: those before each row, or the one after it."""
+        return self.in_the_past(timed) or (timed and self.traits.measure is Measure.NEXT_TIME)
+
+    @property
+    def parses_text(self) -> bool:
+        return self.traits.form == "derive" and self.traits.takes == ("text",)
+
+    @property
+    def scoring_inputs(self) -> tuple[Node, ...]:
+        """The inputs that are still read once the tables of lookups are frozen."""
+        traits = self.traits
+        if traits.form != "lookup":
+            return self.inputs
+        read = (node for place, node in enumerate(self.of) if place not in traits.learns_from)
+        return *read, *(self.by if traits.asked_by else ())
+
+    @property
     def taken(self) -> list[tuple[Node, str]]:
         """Each of `of`, with what the kind takes it as."""
-        return list(zip(self.of, cycle(KINDS[self.kind].takes)))
+        return list(zip(self.of, cycle(self.traits.takes)))
 
     @cached_property
     def expansion(self) -> Spec | None:
         """The simpler specs that a composite stands for."""
-        entry = KINDS[self.kind]
+        entry = self.traits
         rewrite = entry.run if entry.form == "composite" else entry.rewrite
         return rewrite(self) if rewrite else None
 
     @cached_property
     def reads_labels(self) -> bool:
-        own = KINDS[self.kind].reads_labels or self.source == "labels"
+        own = self.traits.reads_labels or self.source == "labels"
         return own or any(reads_labels(node) for node in self.inputs)
 
     def describe(self) -> str:
@@ -112,6 +178,13 @@ class Spec:
 def make(kind: str, *of: Node, **rest: Any) -> Spec:
     """A spec with its inputs written out, as in `make("mean", "amount", by=("card",))`."""
     return Spec(kind, of, **rest)
+
+
+def expanded(node: Node) -> Node:
+    """What a composite stands for. Any other node stands for itself."""
+    while isinstance(node, Spec) and node.expansion:
+        node = node.expansion
+    return node
 
 
 def formula(node: Node) -> str:

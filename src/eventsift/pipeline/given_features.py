@@ -118,7 +118,7 @@ def _uses(specs: list[Spec]) -> dict[str, set[str]]:
 
 def origin_of(node: Node) -> Node:
     """A previous value is of the same sort as the value itself."""
-    return origin_of(node.of[0]) if isinstance(node, Spec) and node.kind == "last" else node
+    return origin_of(node.of[0]) if isinstance(node, Spec) and node.traits.keeps_type else node
 
 
 def _read(raw: RawTable, source: str, uses: set[str], clock: Clock | None) -> pl.Series:

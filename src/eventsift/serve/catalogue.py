@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
-import polars as pl
 
 from eventsift.featurize.engine.digests import EMPTY, encode
 from eventsift.featurize.engine.evaluator import Engine
 from eventsift.featurize.engine.frames import Frame
+from eventsift.featurize.engine.store import EventStore
 from eventsift.featurize.engine.sweep import Timeline
-from eventsift.featurize.engine.tracks import Tracks
-from eventsift.featurize.specs import KINDS, Node, Spec
+from eventsift.featurize.shape import EVENTS, ROWS, Shape
+from eventsift.featurize.specs import Measure, Node, Spec, expanded
 from eventsift.pipeline.history import History
 from eventsift.serve.nodes import (
     Key,
@@ -22,17 +21,15 @@ from eventsift.serve.nodes import (
     indexed,
     is_aggregate,
     is_arithmetic,
-    live_inputs,
-    plainly,
 )
-from eventsift.tables import LABEL, TIME
+from eventsift.tables import LABEL
 
-# Arrivals are the log's events again, with their place in the log standing in for their time.
-Feed = Literal["rows", "log", "labels", "arrivals"]
-Holds = Literal["number", "digest", "text", "other"]
+# What is written to a track: "rows", "events", "labels" or "arrivals". Arrivals are the log's
+# events again, with their place in the log standing in for their time.
+type Feed = str
 
 PLACE = "@place"  # How many rows, or events, were recorded before this one.
-HELD_ROWS, HELD_EVENTS, ROWS_BY_ID = range(3)  # Tracks that every model has.
+HELD_ROWS, HELD_EVENTS, ROWS_BY_ID = range(3)  # EventStore that every model has.
 
 
 @dataclass(eq=False)
@@ -41,7 +38,6 @@ class Track:
     feed: Feed
     key: Key
     values: list[tuple[Node, bool]] = field(default_factory=list)  # And whether it is a digest.
-    measures: list[tuple[object, ...]] = field(default_factory=list)
 
     @property
     def nodes(self) -> Key:
@@ -49,81 +45,57 @@ class Track:
 
 
 @dataclass(frozen=True)
-class Measure:
+class Address:
     track: Track
     word: int  # Where in an event its value is; 0 if it has none.
-    number: int
 
 
 class Catalogue:
     def __init__(self, nodes: Iterable[Node], blank: History, sets: Iterable[str]) -> None:
-        log = blank.events
-        self.timed = {"rows": TIME in blank.rows, "log": log is not None and TIME in log}
-        self.has_log = log is not None
+        blanks = {ROWS: blank.rows} | ({} if blank.events is None else {EVENTS: blank.events})
+        self.shape = Shape(blanks, frozenset(sets))
         # Whole histories cannot be folded as they arrive, so they are gathered when asked for.
-        self.gathers = self.has_log and not all(self.timed.values())
-        self._schemas = {"rows": blank.rows.schema, "log": {} if log is None else log.schema}
-        self._sets = set(sets)
+        self.gathers = EVENTS in blanks and not all(map(self.shape.timed, blanks))
         self.tracks: dict[tuple[Feed, Key, int], Track] = {}
-        self.measures: dict[Spec, Measure] = {}
+        self.measures: dict[Spec, Address] = {}
         self._seen: set[tuple[Node, str, frozenset[Node] | None]] = set()
         for node in nodes:
             self._visit(node, "rows", None)
         # The aggregates that other tracks store, each with an index of the events that asked it.
-        self.stored: dict[tuple[Feed, Spec], Measure] = {}
+        self.stored: dict[tuple[Feed, Spec], Address] = {}
         for track in list(self.tracks.values()):
-            for node in track.nodes if track.feed in ("rows", "log") else ():
+            for node in track.nodes if track.feed in ("rows", EVENTS) else ():
                 self._index(node, track.feed)
 
-    def feed(self, spec: Spec) -> Feed:
-        if spec.source == "labels":
-            return "labels"
-        return "log" if spec.source == "log" and self.has_log else "rows"
-
-    def holds(self, node: Node, where: str) -> Holds:
-        node = plainly(node)
-        if isinstance(node, str):
-            if node in self._sets:
-                return "other"
-            return "text" if self._schemas[where].get(node) == pl.String else "number"
-        entry = KINDS[node.kind]
-        if node.kind == "last":
-            source = "log" if self.feed(node) == "log" else "rows"
-            return "number" if self.holds(node.of[0], source) == "number" else "digest"
-        if entry.gives == "key":
-            return "text" if entry.takes == ("text",) else "digest"
-        return "number" if entry.gives in ("number", "count") else "other"
-
-    def in_the_past(self, spec: Spec, where: str) -> bool:
-        source = "log" if self.feed(spec) == "log" else "rows"
-        return self.timed[where] and self.timed[source] and not spec.whole
+    def feed(self, spec: Spec) -> str:
+        return "labels" if spec.source == "labels" else self.shape.source(spec)
 
     def arrivals(self, key: Key) -> Track:
         return self._track("arrivals", key, 0)
 
     def is_counted(self, spec: Spec, where: str) -> bool:
         """Whether the size of a track answers it. An entity's own events are gathered anyway."""
-        plain = (
-            not spec.per and not spec.over and not any(map(depth, spec.of + (spec.on or spec.by)))
-        )
-        return plain and (spec.kind == "count" or (spec.kind == "distinct" and where == "log"))
+        if spec.per or spec.over or any(map(depth, spec.of + spec.key)):
+            return False
+        measure = spec.traits.measure
+        return measure is Measure.COUNT or (measure is Measure.DISTINCT and where == EVENTS)
 
     def moves(self, node: Node, where: str) -> bool:
         """Whether a late event can change it, in a way that can be computed again."""
-        spec = plainly(node)
+        spec = expanded(node)
         if isinstance(spec, str):
             return False
-        if is_arithmetic(spec) and spec.kind != "rank_within":
+        if is_arithmetic(spec) and not spec.traits.in_group:
             return any(self.moves(one, where) for one in spec.of)
-        return spec in self.measures and self.in_the_past(spec, where)
+        return spec in self.measures and self.shape.in_the_past(spec, where)
 
     def _index(self, node: Node, feed: Feed) -> None:
-        spec = plainly(node)
+        spec = expanded(node)
         if isinstance(spec, str) or not self.moves(spec, feed):
             return
         if is_aggregate(spec):
             track = self._track(feed, spec.by, max(map(depth, spec.by), default=0))
-            self.stored[feed, spec] = Measure(track, 1 + _place(track.values, (PLACE, False)), 0)
+            self.stored[feed, spec] = Address(track, 1 + _place(track.values, (PLACE, False)))
         for one in spec.by if is_aggregate(spec) else spec.of:
             self._index(one, feed)
 
@@ -132,19 +104,19 @@ class Catalogue:
         return self.tracks.setdefault((feed, key, level), new)
 
     def _visit(self, node: Node, where: str, complete: frozenset[Node] | None) -> None:
-        spec = plainly(node)
+        spec = expanded(node)
         if isinstance(spec, str) or (spec, where, complete) in self._seen:
             return
         self._seen.add((spec, where, complete))
         own = not is_aggregate(spec) or spec.source == "group"
-        if own or (self.feed(spec) == "log" and covers(complete, spec)):
-            for one in live_inputs(spec):
+        if own or (self.feed(spec) == EVENTS and covers(complete, spec)):
+            for one in spec.scoring_inputs:
                 self._visit(one, where, complete)
             return
         for one in spec.by:
             self._visit(one, where, complete)
-        feed, key, inner = self.feed(spec), spec.on or spec.by, None
-        past, gathered = self.in_the_past(spec, where), feed == "log" and self.gathers
+        feed, key, inner = self.feed(spec), spec.key, None
+        past, gathered = self.shape.in_the_past(spec, where), feed == EVENTS and self.gathers
         if past and not (gathered and any(map(depth, key + spec.of))):
             self._measure(spec)
         elif not gathered:
@@ -156,27 +128,26 @@ class Catalogue:
         else:
             inner = frozenset(self.arrivals(indexed(spec)[0]).key)
         for one in (*key, *spec.of, *spec.per):
-            self._visit(one, "log" if feed == "log" else "rows", inner)
+            self._visit(one, self.shape.source(spec), inner)
 
     def _measure(self, spec: Spec) -> None:
-        feed, key = self.feed(spec), spec.on or spec.by
+        feed, key = self.feed(spec), spec.key
         # An event's values are written together, so those that read the track need another.
         track = self._track(feed, key, max(map(depth, key + spec.of), default=0))
-        word = 0
-        if spec.of:
-            taken, where = KINDS[spec.kind].takes[0], "log" if feed == "log" else "rows"
-            keyed = taken == "key" or (taken == "any" and self.holds(spec.of[0], where) != "number")
-            word = 1 + _place(track.values, (spec.of[0], keyed))
-        fold = spec.kind if spec.kind in ("decayed", "last", "distinct") else "summary"
-        folds = spec.of or spec.kind == "decayed"
-        number = _place(track.measures, (fold, word, spec.over)) if folds else 0
-        self.measures[spec] = Measure(track, word, number)
+        words = [
+            _place(track.values, (of, sort != "number")) for of, sort in self.shape.inputs(spec)
+        ]
+        self.measures[spec] = Address(track, 1 + words[0] if words else 0)
 
-    def blank_tracks(self) -> Tracks:
-        own = [([keyed for _, keyed in t.values], len(t.measures)) for t in self.tracks.values()]
-        return Tracks([([], 0)] * (ROWS_BY_ID + 1) + own)
+    def blank_store(self) -> EventStore:
+        own = [[keyed for _, keyed in track.values] for track in self.tracks.values()]
+        return EventStore([[]] * (ROWS_BY_ID + 1) + own)
 
-    def fill(self, tracks: Tracks, engine: Engine) -> None:
+    def job(self, store: EventStore, spec: Spec, key: int) -> tuple[int, ...]:
+        address = self.measures[spec]
+        return store.job(spec, address.track.number, address.word, key)
+
+    def fill(self, tracks: EventStore, engine: Engine) -> None:
         """Line up a history, with the values that the batch engine gives its events."""
         for track in self.tracks.values():
             source = engine.rows if track.feed in ("rows", "labels") else engine.events

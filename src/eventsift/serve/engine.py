@@ -8,13 +8,13 @@ from eventsift.featurize.engine.digests import EMPTY, combine, digest_numbers
 from eventsift.featurize.engine.evaluator import Engine, Value
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.engine.scopes import Scope
-from eventsift.featurize.engine.tracks import Tracks
+from eventsift.featurize.engine.store import EventStore, Queries, Stored
 from eventsift.featurize.specs import Node, Spec
 from eventsift.serve.catalogue import Catalogue
 from eventsift.serve.frames import Asked, Gathered
 from eventsift.serve.log import Log
 from eventsift.serve.nodes import covers, firsts, indexed, is_aggregate
-from eventsift.serve.scopes import Counted, Tracked, job_of
+from eventsift.serve.scopes import Counted
 from eventsift.tables import TIME
 
 
@@ -23,7 +23,7 @@ class LiveEngine(Engine):
     """`events` has no rows, and nor has `rows` if it has a time."""
 
     catalogue: Catalogue
-    tracks: Tracks
+    tracks: EventStore
     log: Log | None
 
     def _evaluate(self, node: Node, frame: Frame) -> Value:
@@ -42,26 +42,20 @@ class LiveEngine(Engine):
                 return frame.typed.text_digests[node]
         return super().digests(node, frame)
 
-    def _in_the_past(self, spec: Spec, frame: Frame) -> bool:
-        timed = frame.timed and super().source(spec, frame).timed
-        return timed and not spec.whole and spec.source != "group"
-
     def _reads_log(self, spec: Spec) -> bool:
         return self.log is not None and spec.source == "log" and is_aggregate(spec)
 
     def _scope(self, spec: Spec, frame: Frame) -> Scope:
         if spec.source == "log" and isinstance(frame, Gathered) and covers(frame.complete, spec):
             return super()._scope(spec, frame)
-        if self._in_the_past(spec, frame):
-            if measure := self.catalogue.measures.get(spec):
+        if spec.in_the_past(self.timed(spec, frame)):
+            if spec in self.catalogue.measures:
+                jobs = np.array([self.catalogue.job(self.tracks, spec, 0)])
                 keys = np.array([self.key(spec.by, frame)]).view(np.float64)
                 order = self.timeline(frame).order.astype(np.int64)
-                jobs, values = np.array([job_of(spec, measure, 0)]), measure.track.values
-                keyed = bool(measure.word) and values[measure.word - 1][1]
-                times = frame.array(TIME)
-                return Tracked(spec, self.tracks, jobs, keys, times, order, of_digests=keyed)
+                return Stored(spec, self.tracks, Queries(jobs, keys, frame.array(TIME), order))
         elif self._reads_log(spec) and self.catalogue.is_counted(spec, _where(frame)):
-            key, asked = spec.on or spec.by, self.key(spec.by, frame)
+            key, asked = spec.key, self.key(spec.by, frame)
             if spec.of:
                 first = [digest_numbers(np.ones(len(frame)))]
                 key, asked = firsts(spec), combine([asked] * bool(spec.by) + first)
@@ -85,4 +79,4 @@ class LiveEngine(Engine):
 
 
 def _where(frame: Frame) -> str:
-    return "log" if isinstance(frame, Gathered) else getattr(frame, "where", "rows")
+    return "events" if isinstance(frame, Gathered) else getattr(frame, "where", "rows")

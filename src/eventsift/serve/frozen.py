@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from numba import njit
 
-from eventsift.featurize.engine import track_kernels as loops
 from eventsift.featurize.engine.digests import EMPTY, encode
 from eventsift.featurize.engine.evaluator import Engine
 from eventsift.featurize.engine.frames import HELD, UNIT, Frame
-from eventsift.featurize.specs import KINDS, Spec
+from eventsift.featurize.specs import Spec
 
 
 class Table(NamedTuple):
@@ -30,12 +30,28 @@ class Lookups:
         self._jobs = np.column_stack([outs, keys, ends[:-1], ends[1:]])
 
     def fill(self, cells: np.ndarray) -> None:
-        loops.look_up(self._keys, self._values, self._jobs, cells)
+        _look_up(self._keys, self._values, self._jobs, cells)
 
 
-def code_table(engine: Engine, spec: Spec) -> Table:
-    keys = engine.table(spec)["keys"]
-    return Table(keys, np.arange(1, len(keys) + 1), 0, 0)
+@njit(cache=True, nogil=True)
+def _look_up(keys: np.ndarray, answers: np.ndarray, jobs: np.ndarray, cells: np.ndarray) -> None:
+    """A job is the row of cells to fill, the row with the keys, and a table's span.
+
+    Each table starts with the answer for a key that it lacks, and then that for an empty key.
+    """
+    digests = cells.view(np.uint64)
+    for out, key, start, stop in jobs:
+        own = keys[start + 1 : stop]
+        for row in range(cells.shape[1]):
+            at = np.searchsorted(own, digests[key, row])
+            known = at < len(own) and own[at] == digests[key, row]
+            cells[out, row] = answers[start + 1 + at if known else start]
+
+
+def lookup_table(engine: Engine, spec: Spec) -> Table:
+    learned = engine.table(spec)
+    assert spec.traits.per_key
+    return Table(learned["keys"], spec.traits.per_key(learned), 0, 0)
 
 
 def unseen_table(digests: np.ndarray) -> Table:
@@ -47,9 +63,8 @@ def frozen_table(engine: Engine, spec: Spec, *, held: bool) -> Table:
     """An aggregate over rows without a time, as the engine gives it to a row with no fold."""
     codes = engine.codes(spec.by, engine.rows)
     order = np.argsort(codes.keys)
-    strangers = engine.rows.table[codes.first[order]].with_columns(
+    asked = engine.rows.table[codes.first[order]].with_columns(
         pl.lit(held).alias(HELD), pl.lit(0, pl.UInt64).alias(UNIT)
     )
-    values = engine.numbers(replace(spec, title=None), Frame(strangers))
-    adds_up = spec.kind == "sum" or KINDS[spec.kind].gives == "count"
-    return Table(codes.keys[order], values, 0 if adds_up else np.nan, np.nan)
+    values = engine.numbers(replace(spec, title=None), Frame(asked))
+    return Table(codes.keys[order], values, spec.traits.if_no_events, np.nan)

@@ -16,7 +16,7 @@ _ROOM = LONGEST // 64  # Left for a label's delay.
 
 class Watch:
     def __init__(self, layout: Layout, history: History, max_leap: str | float | None) -> None:
-        tables = {"rows": history.rows, "log": history.events}
+        tables = {"rows": history.rows, "events": history.events}
         times = {k: t[TIME].to_numpy() for k, t in tables.items() if t is not None and TIME in t}
         self.latest = {where: int(held.max()) for where, held in times.items() if len(held)}
         self._earliest = min((int(held.min()) for held in times.values() if len(held)), default=0)

@@ -9,8 +9,8 @@ import polars as pl
 
 from eventsift.featurize.engine.digests import EMPTY, combine, digest_column, encode
 from eventsift.featurize.engine.frames import ROW, UNIT
+from eventsift.featurize.engine.store import EventStore
 from eventsift.featurize.engine.sweep import FOREVER, Timeline
-from eventsift.featurize.engine.tracks import Tracks
 from eventsift.pipeline.history import History
 from eventsift.serve.catalogue import HELD_EVENTS, HELD_ROWS, ROWS_BY_ID
 from eventsift.serve.reading import Typed
@@ -54,7 +54,7 @@ def label_ids(layout: Layout, rows: Typed) -> np.ndarray:
     return rows.content(list(layout.keys)) if rows_have_keys(layout) else rows.columns[ROW]
 
 
-def fill(tracks: Tracks, layout: Layout, history: History) -> None:
+def fill(tracks: EventStore, layout: Layout, history: History) -> None:
     for track, table in ((HELD_ROWS, history.rows), (HELD_EVENTS, history.events)):
         if table is not None:
             at_once = Timeline.of(np.zeros(table.height, np.int64))
@@ -67,7 +67,7 @@ def fill(tracks: Tracks, layout: Layout, history: History) -> None:
     tracks.fill(ROWS_BY_ID, encode(ids), Timeline.of(np.arange(rows.height)), [])
 
 
-def admit(tracks: Tracks, track: int, digests: np.ndarray, keyed: np.ndarray) -> np.ndarray:
+def admit(tracks: EventStore, track: int, digests: np.ndarray, keyed: np.ndarray) -> np.ndarray:
     """Which of these are new. They are known from now on."""
     held, copy = tracks.sizes(track, digests), np.zeros(len(digests), np.int64)
     if len(digests) > 1 and len(encode(digests)) < len(digests):
@@ -81,7 +81,7 @@ def admit(tracks: Tracks, track: int, digests: np.ndarray, keyed: np.ndarray) ->
 
 
 def enter(
-    tracks: Tracks,
+    tracks: EventStore,
     track: int,
     digests: np.ndarray,
     times: np.ndarray,

@@ -5,18 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from eventsift.featurize.engine.evaluator import Engine
-from eventsift.featurize.specs import Node, reads_labels
+from eventsift.featurize.specs import Node, expanded, reads_labels
 from eventsift.serve.engine import LiveEngine
 from eventsift.serve.frames import Asked
 from eventsift.serve.lines import UNKNOWN, Lines
-from eventsift.serve.nodes import plainly
 from eventsift.serve.plan import Plan
 from eventsift.serve.reading import Typed
 from eventsift.tables import LABEL, TIME
 
 
 def _label_free(node: Node) -> Iterator[Node]:
-    node = plainly(node)
+    node = expanded(node)
     if not reads_labels(node):
         yield node
     elif not isinstance(node, str):

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from eventsift.featurize.engine.tracks import Tracks
+from eventsift.featurize.engine.store import EventStore
 
 UNKNOWN = np.array(np.nan).view(np.uint64)
 
 
 class Lines:
-    def __init__(self, tracks: Tracks, width: int) -> None:
+    def __init__(self, tracks: EventStore, width: int) -> None:
         self._tracks, self._lines, self._size = tracks, np.empty((0, width), np.uint64), 0
 
     def __getitem__(self, places: np.ndarray) -> np.ndarray:
@@ -24,11 +24,11 @@ class Lines:
             lines[:start] = self._lines[:start]
             self._lines = lines
         self._lines[start:stop], self._size = new, stop
-        self._tracks.if_taken_back(lambda: setattr(self, "_size", start))
+        self._tracks.on_rollback(lambda: setattr(self, "_size", start))
 
     def change(self, places: np.ndarray, new: np.ndarray) -> None:
         old, self._lines[places] = self._lines[places], new
-        self._tracks.if_taken_back(lambda: self._lines.__setitem__(places, old))
+        self._tracks.on_rollback(lambda: self._lines.__setitem__(places, old))
 
     def saved(self) -> np.ndarray:
         return self._lines[: self._size].copy()

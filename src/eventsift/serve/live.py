@@ -69,10 +69,10 @@ class Live:
         self.sides = LiveSides(layout, model.sides)
         self.readers = {"rows": Reader(layout, "rows", self.sides)}
         if history.events is not None:
-            self.readers["log"] = Reader(layout, "events", self.sides)
+            self.readers["events"] = Reader(layout, "events", self.sides)
         self.watch = Watch(layout, history, max_leap)
         catalogue = Catalogue(model.ensemble.recipe.inputs.nodes, state.blank, self.sides.sets)
-        self.tracks = catalogue.blank_tracks()
+        self.tracks = catalogue.blank_store()
         batch = model.engine_over(history, self.sides.sets)
         self.log = Log(history.events) if catalogue.gathers and history.events is not None else None
         self.engine = LiveEngine(
@@ -88,7 +88,7 @@ class Live:
         )
         self.ledger = None if state.release.delay is None else Ledger(self.engine)
         self.reviser = Reviser(self.engine)
-        self._sizes = {"rows": history.rows.height, "log": len(batch.events or ())}
+        self._sizes = {"rows": history.rows.height, "events": len(batch.events or ())}
         self._lines = self.reviser.lines | ({"labels": self.ledger.lines} if self.ledger else {})
         if saved is not None:
             self._restore(saved)
@@ -101,7 +101,7 @@ class Live:
 
     def _route(self, where: str, *, scoring: bool) -> Route:
         model, layout = self.model, self.layout
-        feeds = ("rows",) if where == "rows" else ("log", "arrivals")
+        feeds = ("rows",) if where == "rows" else ("events", "arrivals")
         plan, inputs = Plan(self.engine, where, feeds), model.ensemble.recipe.inputs
         plan.write_all()
         asked = [*inputs.features, *inputs.codes] if scoring else []
@@ -110,7 +110,7 @@ class Live:
         fitted = model.state.history.rows if where == "rows" else model.state.history.events
         assert fitted is not None
         columns = layout.rows if where == "rows" else layout.events
-        used = columns_of(inputs.nodes) - {layout.group} if scoring or where == "log" else set()
+        used = columns_of(inputs.nodes) - {layout.group} if scoring or where == "events" else set()
         watched = [c.name for c in columns.values() if c.role in ("id", "category")]
         watched = [name for name in watched if name in used and name in fitted]
         unseen = np.array([plan.unseen(name, Frame(fitted)).index for name in watched], np.int64)
@@ -127,7 +127,7 @@ class Live:
 
     @cached_property
     def _logging(self) -> Route:
-        return self._route("log", scoring=False)
+        return self._route("events", scoring=False)
 
     def _read(self, where: str, cells: Cells, guarded: bool) -> Asked:
         reader = self.readers[where]
@@ -175,7 +175,7 @@ class Live:
     @property
     def kinds(self) -> list[str]:
         """The kinds of request that the model has a use for."""
-        events = ["events"] if "log" in self.readers else []
+        events = ["events"] if "events" in self.readers else []
         return ["rows", *events, "labels", *(f"tables/{name}" for name in self.sides.tables)]
 
     def take_rows(self, cells: Cells, *, live: bool) -> tuple[Asked, Change]:
@@ -195,9 +195,9 @@ class Live:
         return frame, change
 
     def take_events(self, cells: Cells, *, live: bool) -> Change:
-        if "log" not in self.readers:
+        if "events" not in self.readers:
             raise InputError("The model was fitted without a log. Send its 'rows' to /score.")
-        frame, log = self._read("log", cells, live), self.log
+        frame, log = self._read("events", cells, live), self.log
         keyed = identity.identify_events(self.layout, frame.typed)
         fresh = identity.admit(self.tracks, HELD_EVENTS, frame.array(ROW), keyed)
         change = self._run(self._logging, frame, fresh)

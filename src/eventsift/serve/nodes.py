@@ -2,52 +2,39 @@
 
 from functools import cache
 
-from eventsift.featurize.specs import KINDS, Node, Spec, make
+from eventsift.featurize.specs import Node, Spec, expanded, make
 
 type Key = tuple[Node, ...]
 
 
 def is_aggregate(node: Node) -> bool:
-    return isinstance(node, Spec) and KINDS[node.kind].form == "aggregate"
-
-
-def plainly(node: Node) -> Node:
-    while isinstance(node, Spec) and node.expansion:
-        node = node.expansion
-    return node
+    return isinstance(node, Spec) and node.traits.form == "aggregate"
 
 
 def is_arithmetic(spec: Spec) -> bool:
     """Whether it is a derive on numbers and keys alone."""
     takes = {taken for _, taken in spec.taken}
-    return KINDS[spec.kind].form == "derive" and takes <= {"number", "time", "key"}
-
-
-def live_inputs(spec: Spec) -> Key:
-    """A lookup's numbers are read only while its table is learned."""
-    if KINDS[spec.kind].form != "lookup":
-        return spec.inputs
-    return (*(node for node, taken in spec.taken if taken != "number"), *spec.by)
+    return spec.traits.form == "derive" and takes <= {"number", "time", "key"}
 
 
 @cache
 def depth(node: Node) -> int:
     """How many aggregates lie one inside another."""
-    node = plainly(node)
+    node = expanded(node)
     if isinstance(node, str):
         return 0
-    return is_aggregate(node) + max(map(depth, live_inputs(node)), default=0)
+    return is_aggregate(node) + max(map(depth, node.scoring_inputs), default=0)
 
 
 def indexed(spec: Spec) -> tuple[Key, Key]:
     """The parts of the key that an event has on its own, and what they are asked by."""
-    pairs = [pair for pair in zip(spec.on or spec.by, spec.by, strict=True) if not depth(pair[0])]
+    pairs = [pair for pair in zip(spec.key, spec.by, strict=True) if not depth(pair[0])]
     return tuple(own for own, _ in pairs), tuple(asked for _, asked in pairs)
 
 
 def firsts(spec: Spec) -> Key:
     """A key that only the first event with each value has, so that counting it counts values."""
-    key = spec.on or spec.by
+    key = spec.key
     earlier = make("ordinal", by=key + spec.of, whole=True)
     return *key, make("nonzero", make("at_most", earlier, arg=0))
 

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from eventsift.featurize.kinds.text import EXPRESSIONS, read_together
-from eventsift.featurize.specs import KINDS
+from eventsift.featurize.kinds.text import is_expression, read_together
+from eventsift.featurize.specs import expanded
 from eventsift.serve.engine import LiveEngine
 from eventsift.serve.frames import Asked
-from eventsift.serve.nodes import plainly
 from eventsift.serve.steps import Item, Step
 
 _MOST_TEXTS, _MOST_CHARACTERS = 20_000, 4_000_000  # Remembered for each kind.
@@ -22,8 +21,8 @@ class _Readings:
     def __init__(self, items: list[Item]) -> None:
         self.spec, self._items = items[0].subject, items
         self._outs = np.array([item.out for item in items])
-        self._inputs = [list(map(plainly, item.subject.of)) for item in items]
-        self._entry, self._single = KINDS[self.spec.kind], len(self.spec.of) == 1
+        self._inputs = [list(map(expanded, item.subject.of)) for item in items]
+        self._entry, self._single = self.spec.traits, len(self.spec.of) == 1
         self._known: dict[Any, Any] = {None: None}
         self._asked: list[Any] = []
         self._characters = 0
@@ -65,7 +64,7 @@ def parse(engine: LiveEngine, items: list[Item]) -> Step:
         few = []
         for readings in kinds:
             texts = readings.unknown(frame)
-            if 0 < len(texts) <= _FEW and readings.spec.kind in EXPRESSIONS:
+            if 0 < len(texts) <= _FEW and is_expression(readings.spec):
                 few.append((readings, texts))
             elif texts:
                 readings.learn(texts, readings.read(texts))

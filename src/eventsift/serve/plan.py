@@ -12,15 +12,14 @@ from typing import Any
 import numpy as np
 
 from eventsift.featurize.engine.frames import Frame
-from eventsift.featurize.specs import KINDS, Node, Spec, make
+from eventsift.featurize.specs import Measure, Node, Spec, expanded, make
 from eventsift.serve import parsing, steps
-from eventsift.serve.catalogue import Catalogue, Track
+from eventsift.serve.catalogue import Track
 from eventsift.serve.engine import LiveEngine
 from eventsift.serve.frames import Asked
-from eventsift.serve.nodes import Key, is_aggregate, is_arithmetic, live_inputs, plainly
+from eventsift.serve.nodes import Key, is_aggregate, is_arithmetic
+from eventsift.serve.scopes import Grouped
 from eventsift.serve.steps import Item, Step
-
-_IN_GROUPS = ("count", "sum", "mean", "spread", "least", "most")
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Plan:
 
     def __init__(self, engine: LiveEngine, where: str, feeds: tuple[str, ...]) -> None:
         self._engine, self._where, self._feeds = engine, where, feeds
-        self._catalogue: Catalogue = engine.catalogue
+        self._catalogue, self._shape = engine.catalogue, engine.catalogue.shape
         self._slots: dict[Hashable, Slot] = {}
         self._groups: dict[tuple[int, Callable[..., Step], Hashable], list[Item]] = {}
         self._steps: list[tuple[int, Step]] = []
@@ -68,24 +67,24 @@ class Plan:
         return self._slots[name]
 
     def given_key(self, nodes: Key) -> Slot:
-        return self.given(("digest", plainly(nodes[0])) if len(nodes) == 1 else ("key", nodes))
+        return self.given(("digest", expanded(nodes[0])) if len(nodes) == 1 else ("key", nodes))
 
     def number(self, node: Node) -> Slot:
-        plain = plainly(node)
-        if self._holds(plain) == "text":
+        plain = expanded(node)
+        if self._shape.is_text(plain, self._where):
             return self.number(make("number", plain))
         slot = self._slots.get(("number", node)) or self._slots.get(("number", plain))
         self._slots["number", node] = slot = slot or self._compute(("number", plain), plain)
         return slot
 
     def digest(self, node: Node) -> Slot:
-        node = plainly(node)
-        name, holds = ("digest", node), self._holds(node)
+        node = expanded(node)
+        name = "digest", node
         if name in self._slots:
             return self._slots[name]
-        if holds == "number":
+        if self._shape.sort(node, self._where) == "number":
             return self._add(name, steps.digest_of_number, None, node, [self.number(node)])
-        if holds != "text":
+        if not self._shape.is_text(node, self._where):
             return self._compute(name, node)
         if isinstance(node, str):
             return self._add(name, steps.digest_of_column, None, node, [], after=-1)
@@ -124,11 +123,8 @@ class Plan:
             if track.feed in self._feeds:
                 self.write(track)
 
-    def _holds(self, node: Node) -> str:
-        return self._catalogue.holds(node, self._where)
-
     def _text(self, node: Node) -> Slot:
-        node = plainly(node)
+        node = expanded(node)
         if isinstance(node, str):
             return Slot(-1, -1)
         return self._slots.get(("text", node)) or self._compute(("text", node), node)
@@ -136,7 +132,7 @@ class Plan:
     def _compute(self, name: tuple[str, Node], node: Node) -> Slot:
         if isinstance(node, str):
             return self._add(name, steps.column, None, node, [], after=-1)
-        entry, alike = KINDS[node.kind], (node.kind, node.arg, node.over, len(node.of))
+        entry, alike = node.traits, (node.kind, node.arg, node.over, len(node.of))
         takes = {taken for _, taken in node.taken}
         if entry.form == "derive" and takes == {"text"}:
             inputs = list(map(self._text, node.of))
@@ -144,8 +140,8 @@ class Plan:
         if is_arithmetic(node):
             inputs = [self.value(one, taken == "key") for one, taken in node.taken]
             return self._add(name, steps.derive, alike, node, inputs)
-        if node.kind == "code":
-            return self._add(name, steps.code, None, node, [self.digest(node.of[0])])
+        if entry.per_key:
+            return self._add(name, steps.lookup, None, node, [self.digest(node.of[0])])
         if is_aggregate(node) and (slot := self._aggregate(name, node)):
             return slot
         return self._add(name, steps.by_engine, name[0], node, [], after=self._ready_for(node))
@@ -153,33 +149,33 @@ class Plan:
     def _aggregate(self, name: tuple[str, Node], spec: Spec) -> Slot | None:
         catalogue = self._catalogue
         if spec.source == "group":
-            if spec.kind not in _IN_GROUPS or spec.per or spec.on:
+            if not Grouped.answers(spec):
                 return None
             inputs = [self.key(spec.by), *map(self.number, spec.of)]
-            return self._add(name, steps.in_groups, spec.kind, spec, inputs)
-        if spec.kind == "ordinal" and spec.whole:
+            return self._add(name, steps.in_groups, (spec.kind, spec.arg), spec, inputs)
+        if spec.traits.measure is Measure.ORDINAL and spec.whole:
             return self.write(catalogue.arrivals(spec.by))
-        if spec in catalogue.measures and catalogue.in_the_past(spec, self._where):
+        if spec in catalogue.measures and self._shape.in_the_past(spec, self._where):
             track = catalogue.measures[spec].track
-            if spec.kind == "ordinal":
+            if spec.traits.measure is Measure.ORDINAL:
                 return self.write(track)
             after = self.write(track).level if track.feed in self._feeds else 0
-            alike = spec.kind, name[0], spec.kind == "decayed" and spec.over
+            alike = spec.kind, spec.arg, spec.half_life, name[0]
             return self._add(name, steps.in_the_past, alike, spec, [self.key(spec.by)], after)
-        frozen = catalogue.feed(spec) != "log" and not catalogue.timed["rows"]
+        frozen = catalogue.feed(spec) != "events" and not self._shape.timed("rows")
         if frozen and not spec.on and self._where == "rows":
             return self._add(name, steps.frozen, spec.source == "labels", spec, [self.key(spec.by)])
         return None
 
     def _ready_for(self, node: Node) -> int:
         """The level by which the engine finds all that it will read of the frame's own writes."""
-        spec = plainly(node)
+        spec = expanded(node)
         if isinstance(spec, str):
             return 0
         measure = self._catalogue.measures.get(spec)
         fed = measure is not None and measure.track.feed in self._feeds
         own = self.write(measure.track).level if measure and fed else 0
-        inputs = spec.by if is_aggregate(spec) and spec.source != "group" else live_inputs(spec)
+        inputs = spec.by if is_aggregate(spec) and spec.source != "group" else spec.scoring_inputs
         return max([own, *map(self._ready_for, inputs)])
 
     def finish(self) -> Plan:

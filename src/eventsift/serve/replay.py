@@ -66,6 +66,6 @@ class Replay:
             self._skipped.add(kind)
             return
         cells.absent = self._absent
-        with self._live.tracks.tentatively():
+        with self._live.tracks.transaction():
             change = self._live.take(kind, cells, live=False)
         change.settle()

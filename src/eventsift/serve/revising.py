@@ -11,12 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from eventsift.featurize.engine.evaluator import Engine
-from eventsift.featurize.specs import Node, Spec
-from eventsift.serve.catalogue import Measure, Track, column_of
+from eventsift.featurize.specs import Measure, Node, Spec, expanded
+from eventsift.serve.catalogue import Address, Track, column_of
 from eventsift.serve.engine import LiveEngine
 from eventsift.serve.frames import Asked
 from eventsift.serve.lines import UNKNOWN, Lines
-from eventsift.serve.nodes import plainly
 from eventsift.serve.plan import Plan, Slot
 from eventsift.serve.reading import Typed
 from eventsift.tables import TIME
@@ -43,7 +42,7 @@ class _Again(Plan):
         self.inputs: list[tuple[Node, bool]] = []
 
     def _input(self, node: Node, keyed: bool) -> Slot | None:
-        node = plainly(node)
+        node = expanded(node)
         if self._catalogue.moves(node, self._where) and not _is_ordinal(node):
             return None
         name = "digest" if keyed else "number", node
@@ -60,7 +59,7 @@ class _Again(Plan):
 
 
 def _is_ordinal(node: Node) -> bool:
-    return isinstance(node, Spec) and node.kind == "ordinal"
+    return isinstance(node, Spec) and node.traits.measure is Measure.ORDINAL
 
 
 class _Book:
@@ -75,7 +74,7 @@ class _Book:
         self._inputs = self._plan.inputs
         self._plan.finish()
         self.lines = Lines(engine.tracks, len(self._inputs) + len(self._outputs) + 1)
-        self._readers: dict[Track, list[tuple[Spec, Measure]]] = {}
+        self._readers: dict[Track, list[tuple[Spec, Address]]] = {}
         for (asker, spec), index in catalogue.stored.items():
             if asker == feed:
                 self._readers.setdefault(catalogue.measures[spec].track, []).append((spec, index))
@@ -106,9 +105,9 @@ class _Book:
         self._again.clear()
         for track, keys, times in disturbances:
             for spec, index in self._readers.get(track, ()):
-                reach = 0 if spec.kind == "decayed" else spec.over or 0
-                if spec.kind == "gap" and index.track is track:
-                    reach = -1
+                reach = spec.window or 0
+                if spec.traits.measure is Measure.LAST_TIME and index.track is track:
+                    reach = -1  # Only the very next event has this one as its last.
                 since = times if _is_ordinal(spec) else times + 1
                 places, ordinals = engine.tracks.following(
                     index.track.number, index.word, keys, since, reach, MOST_REVISED

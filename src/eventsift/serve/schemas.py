@@ -86,7 +86,7 @@ def operations(scorer: Scorer, limits: Limits) -> dict[str, Schema]:
     label = {layout.label or "": "label"}
     return {
         "score": _operation(_cells(dict(roles["rows"])), answer, limits, SCORE_OPTIONS),
-        "events": counting(_cells(dict(roles.get("log", {}))), "new", "held", "late"),
+        "events": counting(_cells(dict(roles.get("events", {}))), "new", "held", "late"),
         "labels": counting(_cells(named_by | label), "applied", "waiting"),
         "tables": counting({"anyOf": tables} if tables else _cells({}), "updated"),
     }

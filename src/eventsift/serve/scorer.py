@@ -170,7 +170,7 @@ class Scorer:
                 self.counts[kind, "held"] += cells.size
                 return json.loads(earlier[2])
             began = time.perf_counter()
-            with self.live.tracks.tentatively(keep=record):
+            with self.live.tracks.transaction(keep=record):
                 change, answer = work()
                 if record:
                     self._journal.append(kind, cells.size, text, key, answer)

@@ -22,7 +22,7 @@ from eventsift.serve.journal import Journal, sync_folder
 from eventsift.serve.live import Arrays, Live
 
 FILE = "snapshot.safetensors"
-_LAYOUT = 2  # Raise it with any change to the tracks. Older snapshots are then rebuilt.
+_LAYOUT = 3  # Raise it with any change to the tracks. Older snapshots are then rebuilt.
 _VERSION = version("eventsift")
 _WORK_BETWEEN = 5.0  # Seconds of requests, and so about the longest replay.
 _WORK_PER_SAVING = 10  # A large state is saved less often, so that saving stays a small share.

@@ -10,12 +10,12 @@ from eventsift.featurize.engine.digests import combine, digest_numbers, digest_s
 from eventsift.featurize.engine.evaluator import in_seconds
 from eventsift.featurize.engine.frames import HELD
 from eventsift.featurize.engine.labels import FOLDS
+from eventsift.featurize.engine.store import Queries, Stored
 from eventsift.featurize.engine.sweep import NEVER
-from eventsift.featurize.specs import KINDS
 from eventsift.serve.engine import LiveEngine
 from eventsift.serve.frames import Asked
-from eventsift.serve.frozen import Lookups, Table, code_table, frozen_table, unseen_table
-from eventsift.serve.scopes import Grouped, Tracked, job_of
+from eventsift.serve.frozen import Lookups, Table, frozen_table, lookup_table, unseen_table
+from eventsift.serve.scopes import Grouped
 from eventsift.tables import TIME
 
 type Step = Callable[[LiveEngine, Asked], None]
@@ -96,12 +96,12 @@ def key(engine: LiveEngine, items: list[Item]) -> Step:
 def derive(engine: LiveEngine, items: list[Item]) -> Step:
     spec, outs = items[0].subject, _outs(items)
     keyed = [taken == "key" for _, taken in spec.taken]
-    compute, inputs = KINDS[spec.kind].run, list(zip(_inputs(items), keyed, strict=True))
+    compute, inputs = spec.traits.run, list(zip(_inputs(items), keyed, strict=True))
 
     def run(engine: LiveEngine, frame: Asked) -> None:
         given = [(frame.bits if k else frame.cells).take(slots, 0).ravel() for slots, k in inputs]
-        if spec.kind == "rank_within":  # The one derive that looks beyond its row.
-            given[1] = _apart(given[1], frame)
+        if spec.traits.in_group:
+            given[-1] = _apart(given[-1], frame)
         _put(frame, outs, compute(spec, *given))
 
     return run
@@ -111,8 +111,8 @@ def _lookups(tables: list[Table], items: list[Item]) -> Lookups:
     return Lookups(tables, [item.out for item in items], [item.inputs[0] for item in items])
 
 
-def code(engine: LiveEngine, items: list[Item]) -> Step:
-    lookups = _lookups([code_table(engine, item.subject) for item in items], items)
+def lookup(engine: LiveEngine, items: list[Item]) -> Step:
+    lookups = _lookups([lookup_table(engine, item.subject) for item in items], items)
     return lambda _, frame: lookups.fill(frame.cells)
 
 
@@ -144,24 +144,24 @@ def frozen(engine: LiveEngine, items: list[Item]) -> Step:
 
 def in_groups(engine: LiveEngine, items: list[Item]) -> Step:
     outs, (keys, *values) = _outs(items), _inputs(items)
-    reduce = KINDS[items[0].subject.kind].run
+    spec = items[0].subject
 
     def run(engine: LiveEngine, frame: Asked) -> None:
         numbers = frame.cells.take(values[0], 0).ravel() if values else None
-        scope = Grouped(_apart(frame.bits.take(keys, 0).ravel(), frame), numbers)
-        _put(frame, outs, reduce(scope))
+        scope = Grouped(spec, _apart(frame.bits.take(keys, 0).ravel(), frame), numbers)
+        _put(frame, outs, spec.traits.run(scope))
 
     return run
 
 
 def in_the_past(engine: LiveEngine, items: list[Item]) -> Step:
     spec, outs, catalogue = items[0].subject, _outs(items), engine.catalogue
-    jobs = np.array([job_of(s, catalogue.measures[s], inputs[0]) for s, _, inputs in items])
-    reduce, keyed = KINDS[spec.kind].run, catalogue.holds(spec, "rows") == "digest"
+    jobs = np.array([catalogue.job(engine.tracks, one, inputs[0]) for one, _, inputs in items])
+    reduce = spec.traits.run
 
     def run(engine: LiveEngine, frame: Asked) -> None:
-        asked = jobs, frame.cells, frame.array(TIME), frame.order
-        _put(frame, outs, reduce(Tracked(spec, engine.tracks, *asked, of_digests=keyed)))
+        queries = Queries(jobs, frame.cells, frame.array(TIME), frame.order)
+        _put(frame, outs, reduce(Stored(spec, engine.tracks, queries)))
 
     return run
 

@@ -36,13 +36,13 @@ def _made_up(live: Live, where: str, size: int) -> Cells:
 
 def warm_up(live: Live, answers: Answers) -> None:
     key, first = np.ones(1, np.uint64), np.arange(1)
-    with live.tracks.tentatively(keep=False):  # The rows below may be held, and write nothing.
+    with live.tracks.transaction(keep=False):  # The rows below may be held, and write nothing.
         enter(live.tracks, HELD_ROWS, key, first, first)
         live.tracks.following(HELD_ROWS, 0, key, first, 0, 1)
     for size in (1, 2):  # One row has other memory layouts than several.
-        with suppress(InputError), live.tracks.tentatively(keep=False):
+        with suppress(InputError), live.tracks.transaction(keep=False):
             cells = _made_up(live, "rows", size)
             answers.columns(live.take_rows(cells, live=True)[0], cells, 0)
-        if "log" in live.readers and (cells := _made_up(live, "log", size)).size:
-            with suppress(InputError), live.tracks.tentatively(keep=False):
+        if "events" in live.readers and (cells := _made_up(live, "events", size)).size:
+            with suppress(InputError), live.tracks.transaction(keep=False):
                 live.take_events(cells, live=True)

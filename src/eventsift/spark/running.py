@@ -14,7 +14,7 @@ from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.engine.labels import LabelAvailability
 from eventsift.featurize.specs import Node
 from eventsift.featurize.staged.dealing import bucket_of, dealt
-from eventsift.featurize.staged.giants import answer_bucket
+from eventsift.featurize.staged.hot_keys import answer_bucket
 from eventsift.featurize.staged.plan import EVENTS, ROWS, Shape, Stage, plan
 from eventsift.featurize.staged.stages import HOME, KEY, Traffic, with_answers
 from eventsift.featurize.staged.values import Worker

@@ -15,7 +15,7 @@ from eventsift.featurize.engine.labels import LabelAvailability
 from eventsift.featurize.spec_files import SpecSource
 from eventsift.featurize.specs import KINDS, Node, Spec, make, walk
 from eventsift.featurize.staged.plan import ASKED, ROWS, Shape
-from eventsift.featurize.staged.values import AS_TEXT, Worker
+from eventsift.featurize.staged.values import Worker
 from eventsift.pipeline.given_features import (
     ONE_TABLE_OPTIONS,
     as_column,
@@ -120,7 +120,7 @@ def _readable(spec: Spec, engine: Worker, sample: Frame) -> Node:
         return spec
     if not isinstance(engine.value(origin, sample), pl.Series):
         return spec
-    return make("last", origin, by=(spec,), on=(origin,), whole=True, arg=AS_TEXT)
+    return make("text_of", origin, by=(spec,), on=(origin,), whole=True)
 
 
 def _of_joined(cluster: Cluster, rows: Source, spec: SpecSource, options: FitOptions) -> Pieces:

@@ -7,12 +7,11 @@ The busiest loops fill arrays that NumPy made, since it asks for huge pages and 
 import numpy as np
 from numba import njit
 
-u32 = np.uint32  # An unsigned index spares Numba its test for a negative one.
+from eventsift.featurize.engine.folds import Event, Kernel, State, load, per_fold, save
 
-# A summary of some numbers: how many, their sum, their squared deviations, the least, the most.
-Summary = tuple[float, float, float, float, float]
-KNOWN, SUM, SQUARES, LEAST, MOST = range(5)
-NOTHING: Summary = (0.0, 0.0, 0.0, np.inf, -np.inf)
+u32 = np.uint32  # An unsigned index spares Numba its test for a negative one.
+NEVER = np.iinfo(np.int64).min
+FOREVER = np.iinfo(np.int64).max
 _LONG_TIE = 200  # From this many events, a call to NumPy's sort pays.
 
 
@@ -26,7 +25,7 @@ def count_keys(codes: np.ndarray, starts: np.ndarray) -> None:
 
 
 @njit(cache=True, nogil=True)
-def deal(codes: np.ndarray, next_free: np.ndarray) -> None:
+def assign_places(codes: np.ndarray, next_free: np.ndarray) -> None:
     """Replace each code by the next free place of its key."""
     for i in range(len(codes)):
         code = codes[i]
@@ -61,12 +60,12 @@ def locate(
     places: np.ndarray,
 ) -> np.ndarray:
     """For each query, its key's first event that is not before `back` ago."""
-    earliest = np.iinfo(np.int64).min + back  # Before it, subtracting would wrap round.
+    earliest = NEVER + back  # Before it, subtracting would wrap round.
     for key in range(len(starts) - 1):
         at, end = starts[key], starts[key + 1]
         for query in range(asked_starts[key], asked_starts[key + 1]):
             edge = max(asked[u32(query)], earliest) - back
-            if at + 4 <= end:  # Most steps are short, and adding up beats a branch that guesses.
+            if at + 4 <= end:  # Most steps are short, so count them without a branch.
                 step = 0
                 for ahead in range(4):
                     step += times[u32(at + ahead)] < edge
@@ -77,14 +76,15 @@ def locate(
     return places
 
 
-def order_ties(starts: np.ndarray, times: np.ndarray, values: np.ndarray) -> None:
-    """Sort the values of tied events, so that no result depends on the order of arrival."""
+def order_ties(starts: np.ndarray, times: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Sort in place the values of tied events, so that the order of arrival changes nothing."""
     long = np.empty((len(values) // _LONG_TIE + 1, 2), np.int64)
     for start, stop in long[: _order_short_ties(starts, times, values, long)].tolist():
         tie = values[start:stop]
         tie.sort()
         if tie[-1] != tie[-1]:  # NumPy puts NaN last.
             tie[:] = np.roll(tie, np.count_nonzero(np.isnan(tie)))
+    return values
 
 
 @njit(cache=True, nogil=True)
@@ -126,7 +126,8 @@ def count_distinct(
     codes: np.ndarray, inside: np.ndarray, lo: np.ndarray, hi: np.ndarray, counts: np.ndarray
 ) -> np.ndarray:
     """`inside` starts as a 0 for each code."""
-    tail = head = distinct = 0
+    tail = head = np.int64(lo[0]) if len(lo) else 0
+    distinct = 0
     for query in range(len(lo)):
         while head < hi[query]:
             code = codes[u32(head)]
@@ -145,153 +146,72 @@ def count_distinct(
 
 
 @njit(cache=True, nogil=True, inline="always")
-def merge_summaries(a: Summary, b: Summary) -> Summary:
-    if b[0] == 0:
-        return a
-    if a[0] == 0:
-        return b
-    known, apart = a[0] + b[0], b[1] / b[0] - a[1] / a[0]
-    squares = a[2] + b[2] + apart * apart * a[0] * b[0] / known
-    return known, a[1] + b[1], squares, min(a[3], b[3]), max(a[4], b[4])
+def elapsed(then: int, now: int) -> int:
+    return max(now - then, 0) if then != NEVER else 0
 
 
-@njit(cache=True, nogil=True, inline="always")
-def add_value(summary: Summary, value: float) -> Summary:
-    return summary if np.isnan(value) else merge_summaries(summary, (1.0, value, 0.0, value, value))
+@per_fold
+def fold_past(empty: State) -> Kernel:
+    width = len(empty)
+
+    def loop(
+        values: np.ndarray,
+        times: np.ndarray,
+        starts: np.ndarray,
+        asked_starts: np.ndarray,
+        hi: np.ndarray,
+        carried: np.ndarray,
+        carried_at: np.ndarray,
+        half_life: int,
+        states: np.ndarray,
+    ) -> np.ndarray:
+        """Each key goes on from its `carried` state, whose last event came at `carried_at`."""
+        for key in range(len(starts) - 1):
+            state, then, at = load(empty, carried, key * width), carried_at[key], starts[key]
+            for query in range(asked_starts[key], asked_starts[key + 1]):
+                while at < hi[u32(query)]:
+                    time = times[u32(at)]
+                    state = state.step(Event(values[u32(at)], time, elapsed(then, time), half_life))
+                    then, at = time, at + 1
+                save(state, states, query * width)
+        return states
+
+    return loop
 
 
-@njit(cache=True, nogil=True, inline="always")
-def _get(table: np.ndarray, row: int) -> Summary:
-    return table[row, 0], table[row, 1], table[row, 2], table[row, 3], table[row, 4]
+@per_fold
+def fold_window(empty: State) -> Kernel:
+    width = len(empty)
 
+    def loop(
+        values: np.ndarray,
+        times: np.ndarray,
+        lo: np.ndarray,
+        mid: np.ndarray,
+        hi: np.ndarray,
+        states: np.ndarray,
+    ) -> np.ndarray:
+        """It never subtracts, so an event that has left the window leaves no trace.
 
-@njit(cache=True, nogil=True, inline="always")
-def _put(table: np.ndarray, row: int, summary: Summary) -> None:
-    table[row, 0], table[row, 1], table[row, 2], table[row, 3], table[row, 4] = summary
-
-
-@njit(cache=True, nogil=True)
-def merge_rows(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    for row in range(len(first)):
-        _put(first, row, merge_summaries(_get(first, row), _get(second, row)))
-    return first
-
-
-@njit(cache=True, nogil=True)
-def summarise_past(
-    values: np.ndarray,
-    starts: np.ndarray,
-    asked_starts: np.ndarray,
-    hi: np.ndarray,
-    carried: np.ndarray,
-    summaries: np.ndarray,
-) -> np.ndarray:
-    for key in range(len(starts) - 1):
-        summary, at = _get(carried, key), starts[key]
-        for query in range(asked_starts[key], asked_starts[key + 1]):
+        The clock is cut into blocks as long as the window, and `mid` is the cut inside each window.
+        Events before it are folded backwards, once per block, and events after it forwards.
+        """
+        cut, at, state = -1, 0, empty
+        for query in range(len(hi) - 1, -1, -1):
+            if mid[query] != cut:
+                cut, at, state = mid[query], mid[query], empty
+            while at > lo[query]:
+                at -= 1
+                state = empty.step(Event(values[u32(at)], times[u32(at)], 0, 0)).merge(state)
+            save(state, states, query * width)
+        cut = -1
+        for query in range(len(hi)):
+            if mid[query] != cut:
+                cut, at, state = mid[query], mid[query], empty
             while at < hi[query]:
-                summary = add_value(summary, values[at])
+                state = state.step(Event(values[u32(at)], times[u32(at)], 0, 0))
                 at += 1
-            _put(summaries, query, summary)
-    return summaries
+            save(load(empty, states, query * width).merge(state), states, query * width)
+        return states
 
-
-@njit(cache=True, nogil=True)
-def summarise_window(
-    values: np.ndarray, lo: np.ndarray, mid: np.ndarray, hi: np.ndarray, summaries: np.ndarray
-) -> np.ndarray:
-    """Summaries that never subtract, so an event that has left the window leaves no trace.
-
-    The clock is cut into blocks as long as the window, and `mid` is the cut inside each window.
-    Events before it are folded backwards, once per block, and events after it forwards.
-    """
-    cut, at, folded = -1, 0, NOTHING
-    for query in range(len(hi) - 1, -1, -1):
-        if mid[query] != cut:
-            cut, at, folded = mid[query], mid[query], NOTHING
-        while at > lo[query]:
-            at -= 1
-            folded = add_value(folded, values[at])
-        _put(summaries, query, folded)
-    cut = -1
-    for query in range(len(hi)):
-        if mid[query] != cut:
-            cut, at, folded = mid[query], mid[query], NOTHING
-        while at < hi[query]:
-            folded = add_value(folded, values[at])
-            at += 1
-        _put(summaries, query, merge_summaries(_get(summaries, query), folded))
-    return summaries
-
-
-@njit(cache=True, nogil=True, inline="always")
-def fade_and_add(total: float, then: int, now: int, value: float, half_life: int) -> float:
-    if total != 0 and now > then:
-        total *= np.exp2((then - now) / half_life)
-    return total if np.isnan(value) else total + value
-
-
-@njit(cache=True, nogil=True)
-def decay(
-    values: np.ndarray,
-    times: np.ndarray,
-    starts: np.ndarray,
-    asked_starts: np.ndarray,
-    hi: np.ndarray,
-    carried: np.ndarray,
-    carried_time: np.ndarray,
-    half_life: int,
-) -> np.ndarray:
-    """The decayed sum as it stood at the last event that each query sees."""
-    sums = np.empty(len(hi))
-    for key in range(len(starts) - 1):
-        total, then, at = carried[key], carried_time[key], starts[key]
-        for query in range(asked_starts[key], asked_starts[key + 1]):
-            while at < hi[query]:
-                total = fade_and_add(total, then, times[at], values[at], half_life)
-                then = max(then, times[at])
-                at += 1
-            sums[query] = total
-    return sums
-
-
-@njit(cache=True, nogil=True, inline="always")
-def _on_grid(value: float, bound: float) -> float:
-    """Round to a grid on which sums below `bound` are exact, and so the same in any order."""
-    return (value + bound) - bound
-
-
-def summarise_keys(codes: np.ndarray, values: np.ndarray, keys: int) -> np.ndarray:
-    """One summary per key, with the same bits whatever the order of the rows."""
-    return _summarise_keys(codes, values, np.empty((keys, 5)), np.zeros((keys, 2)))
-
-
-@njit(cache=True, nogil=True)
-def _summarise_keys(
-    codes: np.ndarray, values: np.ndarray, summaries: np.ndarray, bounds: np.ndarray
-) -> np.ndarray:
-    keys = len(summaries)
-    for key in range(keys):
-        _put(summaries, key, NOTHING)
-    for row in range(len(codes)):
-        key, value = codes[row], values[row]
-        if key >= 0 and not np.isnan(value):
-            summaries[key, KNOWN] += 1
-            summaries[key, LEAST] = min(summaries[key, LEAST], value)
-            summaries[key, MOST] = max(summaries[key, MOST], value)
-    for key in range(keys):
-        known, _, _, least, most = _get(summaries, key)
-        if known > 1:
-            for i, size in enumerate((max(-least, most), (most - least) ** 2)):
-                if size > 0:
-                    bounds[key, i] = 3 * np.exp2(np.ceil(np.log2(size * known)))
-    for row in range(len(codes)):
-        key, value = codes[row], values[row]
-        if key >= 0 and not np.isnan(value):
-            summaries[key, SUM] += _on_grid(value, bounds[key, 0])
-    for row in range(len(codes)):
-        key, value = codes[row], values[row]
-        if key >= 0 and not np.isnan(value) and bounds[key, 1] > 0:
-            apart = value - summaries[key, SUM] / summaries[key, KNOWN]
-            summaries[key, SQUARES] += _on_grid(apart * apart, bounds[key, 1])
-    return summaries
+    return loop

@@ -1,4 +1,4 @@
-"""One pass over a source's events by one key, resumed from what an earlier pass remembered.
+"""The driver for batches: one pass over a source's events by one key, which can be resumed.
 
 Events change the state, and queries only read it. The state (`Memory`) is flat arrays: per key,
 the events that a window can still reach, and a carry that sums up all the older ones.
@@ -6,15 +6,24 @@ the events that a window can still reach, and a carry that sums up all the older
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from eventsift.featurize.engine import kernels
 from eventsift.featurize.engine.digests import EMPTY, Codes, find_sorted, pick
+from eventsift.featurize.engine.folds import Fold, empty_state
+from eventsift.featurize.engine.kernels import FOREVER, NEVER
 
 type Memory = dict[str, np.ndarray]
-NEVER = np.iinfo(np.int64).min
-FOREVER = np.iinfo(np.int64).max
+
+
+class ByKey(NamedTuple):
+    """Rows grouped by key, and in time order within each key."""
+
+    rows: np.ndarray
+    times: np.ndarray
+    starts: np.ndarray  # Where each key's rows begin, and where the last one's end.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,14 +50,49 @@ class Timeline:
         order = np.argsort(times, kind="stable").astype(np.int32)
         return cls(order, times[order])
 
-    def by_key(self, codes: np.ndarray, keys: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Rows by code, then time; their times; and where each code starts. -1 is left out."""
+    def by_key(self, codes: np.ndarray, keys: int) -> ByKey:
+        """Rows whose code is -1 are left out."""
         starts = np.zeros(keys + 1, np.int32)
         kernels.count_keys(codes, starts)
         places = take(codes, self.order)
-        kernels.deal(places, starts.copy())
+        kernels.assign_places(places, starts.copy())
         rows = kernels.scatter(self.order, places, np.empty(starts[-1], np.int32))
-        return rows, kernels.scatter(self.times, places, np.empty(starts[-1], np.int64)), starts
+        times = kernels.scatter(self.times, places, np.empty(starts[-1], np.int64))
+        return ByKey(rows, times, starts)
+
+
+class Saved:
+    """What a memory holds of some keys. Without a memory, they have no past."""
+
+    def __init__(self, memory: Memory | None, keys: np.ndarray) -> None:
+        self.memory, self._keys = memory or {}, keys
+        if memory:
+            self._places = find_sorted(memory["keys"], keys)
+            self.begins = pick(memory["starts"][:-1], self._places, 0)
+            self.sizes = pick(memory["starts"][1:], self._places, 0) - self.begins
+
+    @cached_property
+    def events(self) -> np.ndarray:
+        """The places in the memory of these keys' events, key after key."""
+        return spans(self.begins, self.sizes) if self.memory else np.empty(0, np.int64)
+
+    def carry(self, name: str, absent: np.ndarray | np.generic) -> np.ndarray:
+        """Per key, what stands for the events too old to be remembered one by one."""
+        if self.memory:
+            return pick(self.memory[name].reshape(-1, *absent.shape), self._places, absent)
+        return np.full((len(self._keys), *absent.shape), absent)
+
+    def count(self) -> np.ndarray:
+        return self.carry("count", np.int64(0))
+
+    def first_time(self) -> np.ndarray:
+        return self.carry("first", np.int64(FOREVER))
+
+    def last_time(self) -> np.ndarray:
+        return self.carry("last", np.int64(NEVER))
+
+    def states(self, name: str, fold: Fold, dtype: np.dtype) -> np.ndarray:
+        return self.carry(name, np.array(empty_state(fold, dtype), dtype))
 
 
 class Sweep:
@@ -57,38 +101,23 @@ class Sweep:
     Methods return one value per query, in the sweep's own order; `to_rows` restores the input's.
     """
 
-    def __init__(
-        self,
-        asked: Codes,
-        asked_at: Timeline,
-        event_codes: np.ndarray,
-        events_at: Timeline,
-        memory: Memory | None = None,
-    ) -> None:
-        """`event_codes` are codes of `asked`, and -1 for events of any other key."""
-        self.memory, self.keys, self.size = memory or {}, asked.keys, len(asked.rows)
-        grouped = asked_at.by_key(asked.rows, len(asked))
-        self.asked_rows, self.now, self.asked_starts = grouped
-        self.remembered = np.empty(0, np.int64)  # The events taken from memory come first.
-        if memory:
-            event_codes, events_at = self._recall(event_codes, events_at)
-        if event_codes is not asked.rows or events_at is not asked_at:
-            grouped = events_at.by_key(event_codes, len(asked))
-        self.rows, self.times, self.starts = grouped
+    def __init__(self, asked: Codes, queries: ByKey, events: ByKey, saved: Saved) -> None:
+        self.keys, self.size, self.saved = asked.keys, len(asked.rows), saved
+        self.asked_rows, self.now, self.asked_starts = queries
+        self.rows, self.times, self.starts = events
         self.hi = self.locate(self.now, 0)
         self._window: tuple[int, np.ndarray] | None = None
 
-    def _recall(self, codes: np.ndarray, events_at: Timeline) -> tuple[np.ndarray, Timeline]:
-        self.places = find_sorted(self.memory["keys"], self.keys)
-        begins = pick(self.memory["starts"][:-1], self.places, 0)
-        sizes = pick(self.memory["starts"][1:], self.places, 0) - begins
-        self.remembered = spans(begins, sizes)
-        times = np.concatenate([self.memory["times"][self.remembered], events_at.times])
-        rows = np.concatenate([np.arange(sizes.sum()), events_at.order + sizes.sum()])
-        merged = Timeline.of(times)
-        old_codes = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-        order = rows[merged.order].astype(np.int32)
-        return np.concatenate([old_codes, codes]), Timeline(order, merged.times)
+    @classmethod
+    def of(
+        cls, asked: Codes, asked_at: Timeline, codes: np.ndarray, events_at: Timeline, saved: Saved
+    ) -> Self:
+        """`codes` are the events' codes in `asked`, and -1 for events of any other key."""
+        queries = asked_at.by_key(asked.rows, len(asked))
+        if saved.memory:
+            codes, events_at = _after_saved(saved, codes, events_at)
+        same = codes is asked.rows and events_at is asked_at
+        return cls(asked, queries, queries if same else events_at.by_key(codes, len(asked)), saved)
 
     def locate(self, moments: np.ndarray, back: int) -> np.ndarray:
         places = np.empty(len(moments), np.int32)
@@ -112,78 +141,57 @@ class Sweep:
             window = self._window = over, self.locate(self.now, over)
         return window[1]
 
-    def _carry(self, name: str, absent: object, dtype: type | np.dtype) -> np.ndarray:
-        """Per key, what stands for the events too old to be remembered one by one."""
-        blank = np.asarray(absent, dtype)
-        if self.memory:
-            return pick(self.memory[name], self.places, blank)
-        return np.full((len(self.keys), *blank.shape), blank)
-
     def line_up(self, name: str, values: np.ndarray) -> np.ndarray:
         """A value per event, from memory and the new events, in the sweep's order."""
-        if self.memory:
-            values = np.concatenate([self.memory[f"values {name}"][self.remembered], values])
-        lined = take(values, self.rows)
-        kernels.order_ties(self.starts, self.times, lined)
-        return lined
+        if memory := self.saved.memory:
+            values = np.concatenate([memory[f"values {name}"][self.saved.events], values])
+        return kernels.order_ties(self.starts, self.times, take(values, self.rows))
 
     def count(self, over: int | None) -> np.ndarray:
         counts = self.hi - self.lo(over)
-        return counts if over else counts + self._carry("count", 0, np.int64)[self.asked_keys]
+        return counts if over else counts + self.saved.count()[self.asked_keys]
 
     def first_time(self, over: int | None) -> np.ndarray:
         lo = self.lo(over)
         first = pick(self.times, np.where(lo < self.hi, lo, -1), FOREVER)
         if over:
             return first
-        return np.minimum(first, self._carry("first", FOREVER, np.int64)[self.asked_keys])
+        return np.minimum(first, self.saved.first_time()[self.asked_keys])
 
     def last_time(self, over: int | None) -> np.ndarray:
         last = pick(self.times, np.where(self.lo(over) < self.hi, self.hi - 1, -1), NEVER)
         if over:
             return last
-        return np.maximum(last, self._carry("last", NEVER, np.int64)[self.asked_keys])
+        return np.maximum(last, self.saved.last_time()[self.asked_keys])
 
     def next_time(self) -> np.ndarray:
         after = self.locate(self.now + 1, 0)
         inside = after < self.starts[self.asked_keys + 1]
         return pick(self.times, np.where(inside, after, -1), FOREVER)
 
-    def distinct(self, lined_codes: np.ndarray, size: int, over: int) -> np.ndarray:
-        inside, counts = np.zeros(size, np.int32), np.empty_like(self.hi)
-        return kernels.count_distinct(lined_codes, inside, self.lo(over), self.hi, counts)
+    def distinct(self, lined_codes: np.ndarray, zeros: np.ndarray, over: int) -> np.ndarray:
+        """`zeros` has a place for each code."""
+        counts = np.empty_like(self.hi)
+        return kernels.count_distinct(lined_codes, zeros, self.lo(over), self.hi, counts)
 
-    def summary(self, name: str, lined: np.ndarray, over: int | None) -> np.ndarray:
-        out = np.empty((len(self.hi), 5))
-        if over:
-            mid = self.locate(self.now - self.now % over, 0)
-            return kernels.summarise_window(lined, self.lo(over), mid, self.hi, out)
-        carried = self._carry(f"summary {name}", kernels.NOTHING, np.float64)
-        return kernels.summarise_past(lined, self.starts, self.asked_starts, self.hi, carried, out)
+    def fold_window(self, fold: Fold, lined: np.ndarray, over: int) -> np.ndarray:
+        bounds = self.lo(over), self.locate(self.now - self.now % over, 0), self.hi
+        states = np.empty((len(self.hi), len(fold._fields)), lined.dtype)
+        return kernels.fold_window(fold, lined.dtype)(lined, self.times, *bounds, states)
 
-    def last(self, name: str, lined: np.ndarray, over: int | None) -> np.ndarray:
-        """The latest value that is not empty; of tied ones, the greatest."""
-        blank = blank_of(lined)
-        places = pick(latest_known(lined), self.hi - 1, -1)
-        places[places < self.lo(over)] = -1
-        found = pick(lined, places, blank)
-        if over:
-            return found
-        carried = self._carry(f"latest {name}", blank, lined.dtype)[self.asked_keys]
-        return np.where(places < 0, carried, found)
-
-    def decayed(self, name: str, lined: np.ndarray, half_life: int) -> np.ndarray:
-        carried = self._carry(f"decayed {half_life} {name}", 0, np.float64)
-        then = self._carry("last", NEVER, np.int64)
-        return kernels.decay(
-            lined, self.times, self.starts, self.asked_starts, self.hi, carried, then, half_life
-        )
+    def fold_past(self, fold: Fold, lined: np.ndarray, half_life: int, name: str) -> np.ndarray:
+        """`name` is that of the fold's carry in the memory."""
+        bounds = self.starts, self.asked_starts, self.hi
+        carried = self.saved.states(name, fold, lined.dtype), self.saved.last_time()
+        states = np.empty((len(self.hi), len(fold._fields)), lined.dtype)
+        loop = kernels.fold_past(fold, lined.dtype)
+        return loop(lined, self.times, *bounds, *carried, half_life, states)
 
     def ordinals(self) -> np.ndarray:
         """Per new event, how many of its key came before it, ties counted in order of arrival."""
         keys = np.repeat(np.arange(len(self.keys)), np.diff(self.starts))
-        before = np.arange(len(keys)) - self.starts[keys] + self._carry("count", 0, np.int64)[keys]
-        return before[self.rows >= len(self.remembered)]
+        before = np.arange(len(keys)) - self.starts[keys] + self.saved.count()[keys]
+        return before[self.rows >= len(self.saved.events)]
 
     def to_rows(self, answers: np.ndarray) -> np.ndarray:
         """Answers in the order of the input. A row without a key has no answer."""
@@ -211,6 +219,21 @@ class Sweep:
         }
 
 
+def _after_saved(
+    saved: Saved, codes: np.ndarray, events_at: Timeline
+) -> tuple[np.ndarray, Timeline]:
+    """The remembered events and then the new ones, in time order within each key."""
+    old_times, old_keys = saved.memory["times"][saved.events], len(saved.sizes)
+    times = np.concatenate([old_times, events_at.times])
+    order = np.arange(len(times), dtype=np.int32)
+    order[len(old_times) :] = events_at.order + len(old_times)
+    if len(events_at.times) and events_at.times[0] < old_times.max(initial=NEVER):
+        merged = Timeline.of(times)
+        order, times = order[merged.order], merged.times
+    old_codes = np.repeat(np.arange(old_keys, dtype=np.int32), saved.sizes)
+    return np.concatenate([old_codes, codes]), Timeline(order, times)
+
+
 def take(values: np.ndarray, places: np.ndarray) -> np.ndarray:
     """`values[places]`, without NumPy's copy of 32-bit places. None may be negative."""
     return kernels.gather(values, places, np.empty(len(places), values.dtype))
@@ -218,16 +241,6 @@ def take(values: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 def blank_of(values: np.ndarray) -> np.generic:
     return EMPTY if values.dtype == np.uint64 else np.float64(np.nan)
-
-
-def is_known(values: np.ndarray) -> np.ndarray:
-    return values != EMPTY if values.dtype == np.uint64 else ~np.isnan(values)
-
-
-def latest_known(values: np.ndarray) -> np.ndarray:
-    """For each place, the last one up to it that is not empty, or -1."""
-    places = np.arange(len(values), dtype=np.int32)
-    return np.maximum.accumulate(np.where(is_known(values), places, -1))
 
 
 def window_start(now: np.ndarray, over: int) -> np.ndarray:

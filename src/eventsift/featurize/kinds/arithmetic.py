@@ -91,7 +91,7 @@ def together(spec: Spec, *parts: np.ndarray) -> np.ndarray:
     return combine([np.ones(len(parts[0]), np.uint64), *parts], strict=False)
 
 
-@kind("derive", "rank of {0} in this group", "number", "key", internal=True)
+@kind("derive", "rank of {0} in this group", "number", "key", in_group=True, internal=True)
 def rank_within(spec: Spec, values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     if len(values) <= 200:  # Comparing all pairs is done before Polars has started.
         rivals = groups[:, None] == groups
@@ -102,7 +102,7 @@ def rank_within(spec: Spec, values: np.ndarray, groups: np.ndarray) -> np.ndarra
     return ranks.to_series().to_numpy(writable=True)
 
 
-@kind("derive", "part of {0}", "any", needs=("arg",))
+@kind("derive", "part of {0}", "vector", needs=("arg",))
 def part(spec: Spec, vectors: np.ndarray) -> np.ndarray:
     place = int(spec.arg or 0)
     return vectors[:, place] if place < vectors.shape[1] else np.full(len(vectors), np.nan)

@@ -33,7 +33,11 @@ def _learn_code(engine: Engine, spec: Spec) -> Table:
     return {"keys": codes.keys[order][_commonest(sizes, 2, MOST_TOKENS)]}
 
 
-@kind("lookup", "{0}", "key", learn=_learn_code, internal=True)
+def _codes(table: Table) -> np.ndarray:
+    return np.arange(1, len(table["keys"]) + 1)
+
+
+@kind("lookup", "{0}", "key", learn=_learn_code, per_key=_codes, internal=True)
 def code(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndarray:
     """The value's place in a vocabulary. Empty, rare and unseen values are pooled as 0."""
     return find_sorted(table["keys"], engine.digests(spec.of[0], frame)) + 1

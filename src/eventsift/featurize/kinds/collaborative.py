@@ -23,7 +23,7 @@ MOST_DENSE_ITEMS = 3000  # The regression inverts a matrix of this size, on the 
 
 
 def _timed(engine: Engine, spec: Spec, frame: Frame) -> bool:
-    return frame.timed and engine.source(spec, frame).timed and not spec.whole
+    return spec.in_the_past(engine.timed(spec, frame))
 
 
 def _store(blocks: list[sparse.csr_array], tokens: np.ndarray) -> Table:
@@ -69,6 +69,8 @@ def _places(keys: np.ndarray, digests: np.ndarray, snapshots: np.ndarray) -> np.
     gives="bag",
     needs=("by",),
     learn=_learn_snapshots,
+    learns_from=(0,),
+    asked_by=True,
     of_everyone=True,
 )
 def viewed(engine: Engine, spec: Spec, frame: Frame, table: Table) -> Bags:

@@ -17,7 +17,7 @@ def _same_scope(spec: Spec, kind: str, *of: Node, **changes: object) -> Spec:
 
 def _on_events(spec: Spec, kind: str, *of: Node, **changes: object) -> Spec:
     """The same, but asked of each of the source's own events."""
-    return _same_scope(spec, kind, *of, **({"by": spec.on or spec.by, "on": ()} | changes))
+    return _same_scope(spec, kind, *of, **({"by": spec.key, "on": ()} | changes))
 
 
 def _labels(spec: Spec, kind: str, of: Node, **changes: object) -> Spec:
@@ -83,7 +83,7 @@ def confidence(spec: Spec) -> Spec:
 
 @kind("composite", "variety (entropy) of {values} {by} {when}", "key", forbids=("over",))
 def entropy(spec: Spec) -> Spec:
-    pair = (spec.on or spec.by) + spec.of
+    pair = spec.key + spec.of
     if spec.whole:
         sizes = _on_events(spec, "count", by=pair, arg=WITH_ITSELF)
         logs = _same_scope(spec, "sum", make("times_log", sizes), per=spec.of)

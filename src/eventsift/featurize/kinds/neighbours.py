@@ -36,6 +36,7 @@ def _learn_own_values(engine: Engine, spec: Spec) -> Table:
     "number",
     needs=("by",),
     learn=_learn_own_values,
+    learns_from=(1,),
     of_everyone=True,
 )
 def linked_mean(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndarray:
@@ -68,6 +69,7 @@ def _learn_holders(engine: Engine, spec: Spec) -> Table:
     "bag",
     "number",
     learn=_learn_holders,
+    learns_from=(1,),
     of_everyone=True,
 )
 def sharers_mean(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndarray:

@@ -32,6 +32,10 @@ def _built(name: str, spec: Spec, column: str) -> pl.Expr:
     return EXPRESSIONS[name](spec, pl.col(column)).alias(column)
 
 
+def is_expression(spec: Spec) -> bool:
+    return spec.kind in EXPRESSIONS
+
+
 def read_together(asked: list[tuple[Spec, list[str | None]]]) -> list[list[Any]]:
     """Several kinds of `EXPRESSIONS`, each on its own few texts, in one call."""
     size = max(len(texts) for _, texts in asked)

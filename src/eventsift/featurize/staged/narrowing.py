@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterable, Iterator
 import polars as pl
 
 from eventsift.featurize.engine.frames import Frame
-from eventsift.featurize.specs import KINDS, Node, Spec, walk
-from eventsift.featurize.staged.values import Sort, Worker, column_for
+from eventsift.featurize.shape import Sort
+from eventsift.featurize.specs import Node, Spec, walk
+from eventsift.featurize.staged.values import Worker, column_for
 
 
 def digested(events: pl.DataFrame, nodes: Iterable[Node], spared: Collection[str]) -> pl.DataFrame:
@@ -22,12 +23,12 @@ def digested(events: pl.DataFrame, nodes: Iterable[Node], spared: Collection[str
     engine = Worker(frame)
 
     def stand_ins(text: Node) -> Iterator[pl.Series]:
-        if not all(KINDS[spec.kind].takes == ("text",) for spec in readers[text]):
+        if not all(spec.parses_text for spec in readers[text]):
             yield engine.text(text, frame).alias(column_for(text))
             return
         yield engine.column(text, "key", frame).alias(column_for(text))
         for spec in readers[text]:
-            if (gives := KINDS[spec.kind].gives) == "key":
+            if (gives := spec.traits.gives) == "key":
                 yield from stand_ins(spec)
             else:
                 sort: Sort = "bag" if gives == "bag" else "number"

@@ -18,7 +18,7 @@ from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.specs import Node
 from eventsift.featurize.staged.dealing import bucket_of, read_block, write_block
-from eventsift.featurize.staged.giants import answer_bucket
+from eventsift.featurize.staged.hot_keys import answer_bucket
 from eventsift.featurize.staged.narrowing import digested
 from eventsift.featurize.staged.plan import ASKED, Shape, Stage, plan
 from eventsift.featurize.staged.shelf import Shelf

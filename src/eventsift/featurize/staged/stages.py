@@ -11,18 +11,17 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from eventsift.featurize.engine.digests import pick
 from eventsift.featurize.engine.evaluator import Value
 from eventsift.featurize.engine.frames import HELD, UNIT, Frame
 from eventsift.featurize.engine.sweep import Memory
-from eventsift.featurize.specs import Node, Spec
-from eventsift.featurize.staged.plan import ROWS, Input, Shape, Stage
+from eventsift.featurize.shape import ROWS, Input, Shape
+from eventsift.featurize.specs import Measure, Node, Spec
+from eventsift.featurize.staged.plan import Stage
 from eventsift.featurize.staged.values import (
     DTYPES,
     UNIT_LABELS,
     Worker,
     column_for,
-    is_text_of,
     to_column,
 )
 from eventsift.tables import TIME
@@ -49,12 +48,10 @@ class Traffic:
     shape: Shape
 
     @cached_property
-    def inputs(self) -> dict[Input | tuple[Node, None], str]:
-        read = [one for specs in self.stage.asks.values() for s in specs for one in self._read(s)]
-        return {one: f"in{place}" for place, one in enumerate(dict.fromkeys(read))}
-
-    def _read(self, spec: Spec) -> list[Input | tuple[Node, None]]:
-        return [(spec.of[0], None)] if is_text_of(spec) else [*self.shape.inputs(spec)]
+    def inputs(self) -> dict[Input, str]:
+        specs = [spec for asked in self.stage.asks.values() for spec in asked]
+        read = dict.fromkeys(one for spec in specs for one in self.shape.inputs(spec))
+        return {one: f"in{place}" for place, one in enumerate(read)}
 
     @cached_property
     def asks(self) -> list[Ask]:
@@ -72,7 +69,7 @@ class Traffic:
         ]
 
     def _restated(self, spec: Spec) -> Spec:
-        names = tuple(self.inputs[one] for one in self._read(spec))
+        names = tuple(self.inputs[one] for one in self.shape.inputs(spec))
         of, per = names[: len(spec.of)], names[len(spec.of) :]
         source = "labels" if self.stage.labels else "log"
         return replace(spec, of=of, per=per, by=(KEY,), on=(), source=source, title=spec.name)  # type: ignore[arg-type]
@@ -92,7 +89,7 @@ class Traffic:
         if any(self.shape.by_fold(s, t) for (t, _), some in self.stage.asks.items() for s in some):
             schema |= {UNIT: pl.UInt64(), column_for(UNIT_LABELS): pl.Float64()}
         for (_, sort), name in self.inputs.items():
-            schema[column_for(name)] = DTYPES[sort] if sort else pl.String()
+            schema[column_for(name)] = DTYPES[sort]
         return schema
 
     def sent(self, engine: Worker, frames: dict[str, Frame], home: int) -> pl.DataFrame:
@@ -124,8 +121,7 @@ class Traffic:
         if UNIT in self.schema:
             columns[UNIT] = frame.table[UNIT]
         for (node, sort), name in self.inputs.items():
-            read = engine.column(node, sort, frame) if sort else engine.text(node, frame)
-            columns[column_for(name)] = read
+            columns[column_for(name)] = engine.column(node, sort, frame)
         return columns
 
     def _questions(self, engine: Worker, ask: Ask, frame: Frame, home: int) -> dict[str, object]:
@@ -134,7 +130,7 @@ class Traffic:
         columns[PLACE] = np.arange(len(frame), dtype=np.int32)
         if self.timed:
             columns[TIME] = frame.array(TIME) if ask.timed else 0
-        counts = any(spec.kind == "count" for spec in ask.specs.values())
+        counts = any(spec.traits.measure is Measure.COUNT for spec in ask.specs.values())
         if HELD in self.schema and counts:  # A row leaves itself out only of its own key's count.
             columns[HELD] = frame.array(HELD) & (engine.key(self.stage.key, frame) == keys)
         for name in (UNIT, column_for(UNIT_LABELS)):
@@ -167,16 +163,7 @@ class Traffic:
         if not (asked.height and specs):
             return None
         frame = events if ask.own and asked.height == len(events) else Frame(asked)
-        return addressed(asked, {name: value_of(engine, s, frame) for name, s in specs.items()})
-
-
-def value_of(engine: Worker, spec: Spec, frame: Frame) -> Value:
-    if not is_text_of(spec):
-        return engine.value(spec, frame)
-    source = engine.source(spec, frame)
-    codes = engine.codes(spec.by, source)
-    firsts = pick(codes.first, codes.find(frame.array(KEY)), -1)
-    return engine.text(spec.of[0], source).gather(pl.Series(firsts).replace(-1, None))
+        return addressed(asked, {name: engine.value(s, frame) for name, s in specs.items()})
 
 
 def addressed(asked: pl.DataFrame, values: dict[str, Value]) -> pl.DataFrame:
@@ -196,7 +183,7 @@ def with_answers(table: pl.DataFrame, answers: list[pl.DataFrame]) -> pl.DataFra
         rows = pl.Series(places).replace(-1, None)
         for column in found.drop(PLACE):
             spread = column.gather(rows)
-            if column.name in table:  # A giant key answers some columns apart from the others.
+            if column.name in table:  # A hot key answers some columns apart from the others.
                 spread = pl.select(pl.coalesce(table[column.name], spread)).to_series()
             table = table.with_columns(spread)
     return table

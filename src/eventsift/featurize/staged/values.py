@@ -1,7 +1,6 @@
 """The engine on one piece: values that a stage brought are columns, and read like any other."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -11,15 +10,19 @@ from eventsift.featurize.engine.bags import Bags
 from eventsift.featurize.engine.evaluator import Engine, Value
 from eventsift.featurize.engine.frames import UNIT, Frame
 from eventsift.featurize.engine.labels import FOLDS
-from eventsift.featurize.specs import Node, Spec, formula, make
+from eventsift.featurize.shape import Sort
+from eventsift.featurize.specs import Node, formula, make
 from eventsift.tables import LABEL
 
-type Sort = Literal["number", "key", "bag"]
 BAG = pl.List(pl.Struct({"token": pl.UInt64, "weight": pl.Float64}))
-DTYPES: dict[Sort, pl.DataType] = {"number": pl.Float64(), "key": pl.UInt64(), "bag": BAG}
+DTYPES: dict[Sort, pl.DataType] = {
+    "number": pl.Float64(),
+    "key": pl.UInt64(),
+    "bag": BAG,
+    "text": pl.String(),
+}
 # How many labels the row's unit has anywhere in the history, which no one piece can tell.
 UNIT_LABELS = make("sum", make("labelled", LABEL), by=(UNIT,), source="rows", whole=True)
-AS_TEXT = "text"  # The `arg` of a `last` that turns a digest back into its text.
 
 
 def column_for(node: Node) -> str:
@@ -40,12 +43,7 @@ class Worker(Engine):
         return np.where(self.numbers(UNIT_LABELS, frame) > 0, self.folds(frame), FOLDS)
 
     def column(self, node: Node, sort: Sort, frame: Frame) -> pl.Series:
-        read = self.bags if sort == "bag" else self.digests if sort == "key" else self.numbers
-        return to_column(read(node, frame))
-
-
-def is_text_of(spec: Spec) -> bool:
-    return spec.kind == "last" and spec.arg == AS_TEXT
+        return to_column(self.read(node, sort, frame))
 
 
 def to_column(value: Value) -> pl.Series:

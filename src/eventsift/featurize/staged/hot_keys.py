@@ -1,27 +1,29 @@
-"""Buckets too large for memory: ordinary keys are split by digest, and a giant key is streamed."""
+"""Buckets too large for memory: ordinary keys are split by digest, and a hot key is streamed."""
 
 import tempfile
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from eventsift.featurize.engine import kernels
+from eventsift.featurize.engine.bags import Bags
 from eventsift.featurize.engine.digests import find_sorted, salted
 from eventsift.featurize.engine.evaluator import Value
+from eventsift.featurize.engine.folds import Fold
 from eventsift.featurize.engine.frames import UNIT, Frame
 from eventsift.featurize.engine.labels import FOLDS, fold_of
 from eventsift.featurize.engine.scopes import OtherFolds, Whole
-from eventsift.featurize.engine.sweep import Memory, window_start
-from eventsift.featurize.specs import KINDS, Node, Spec
+from eventsift.featurize.engine.summary import Summary
+from eventsift.featurize.engine.sweep import Memory
+from eventsift.featurize.specs import Node, Spec
 from eventsift.featurize.staged.dealing import bucket_of
+from eventsift.featurize.staged.hot_windows import EventFiles
 from eventsift.featurize.staged.spill import Spill
-from eventsift.featurize.staged.stages import COUNTS, KEY, Ask, Traffic, addressed, value_of
-from eventsift.featurize.staged.values import Worker, column_for, is_text_of, to_column
-from eventsift.featurize.staged.windows import Windows
+from eventsift.featurize.staged.stages import COUNTS, KEY, Ask, Traffic, addressed
+from eventsift.featurize.staged.values import Worker, column_for, to_column
 from eventsift.tables import TIME
 
 Asked = dict[Ask, dict[str, Spec]]
@@ -43,19 +45,19 @@ def answer_bucket(
         spill = Spill(Path(folder), most, chain(held, tables))
         held.clear()
         if not traffic.stage.key:
-            yield from _giant(traffic, spill)
+            yield from _hot_key(traffic, spill)
             return
         sample = spill.sample(KEY)
         keys, sizes = np.unique(sample, return_counts=True)
-        giants = keys[(sizes * spill.rows / len(sample) > most / 2) & (keys != 0)]
+        hot_keys = keys[(sizes * spill.rows / len(sample) > most / 2) & (keys != 0)]
 
         def where(table: pl.DataFrame) -> np.ndarray:
             digests = table[KEY].to_numpy(writable=True)
-            giant = find_sorted(giants, digests)
-            return np.where(giant < 0, bucket_of(salted(digests, 5), spill.parts), -1 - giant)
+            hot = find_sorted(hot_keys, digests)
+            return np.where(hot < 0, bucket_of(salted(digests, 5), spill.parts), -1 - hot)
 
         for place, part in spill.split(where).items():
-            yield from _giant(traffic, part) if place < 0 else traffic.answered(part.whole())
+            yield from _hot_key(traffic, part) if place < 0 else traffic.answered(part.whole())
 
 
 def _parted(specs: Asked, test: Callable[[Ask, Spec], bool]) -> tuple[Asked, Asked]:
@@ -65,10 +67,9 @@ def _parted(specs: Asked, test: Callable[[Ask, Spec], bool]) -> tuple[Asked, Ask
     return passed, rest
 
 
-def _giant(traffic: Traffic, spill: Spill) -> Answers:
+def _hot_key(traffic: Traffic, spill: Spill) -> Answers:
     def sweeps(ask: Ask, spec: Spec) -> bool:
-        past = not spec.whole and not (spec.kind == "count" and spec.over)
-        return traffic.timed and ask.timed and (past or spec.kind == "next_gap")
+        return spec.in_time_order(traffic.timed and ask.timed)
 
     swept, rest = _parted({ask: ask.specs for ask in traffic.asks}, sweeps)
     if any(rest.values()):
@@ -83,8 +84,8 @@ def _in_time_order(traffic: Traffic, spill: Spill, specs: Asked) -> Answers:
     edges = np.unique(times[len(times) * np.arange(1, spill.parts) // spill.parts])
     slices = spill.split(lambda table: np.searchsorted(edges, table[TIME].to_numpy(), "right"))
     ahead, past = _parted(specs, lambda _, spec: spec.whole)
-    windowed, past = _parted(past, lambda _, s: bool(s.over) and s.kind != "decayed" and not s.per)
-    windows = Windows(traffic, slices.values())
+    windowed, past = _parted(past, lambda _, spec: bool(spec.window) and not spec.per)
+    windows = EventFiles(traffic, slices.values())
     for part in slices.values() if any(windowed.values()) else ():
         table = part.whole()
         for ask, some in windowed.items():
@@ -121,45 +122,31 @@ def _all_at_once(traffic: Traffic, spill: Spill, specs: Asked) -> Answers:
         for table in spill:
             yield from _answers(traffic, nothing, table, specs)
         return
-    giant, arrived = Giant(traffic, events), 0
+    key, arrived = HotKey(traffic, events), 0
     for table in spill:
         for ask, some in specs.items():
             asked = Frame(traffic.asking(table, ask))
             if some and len(asked):
-                values = {name: giant.value(spec, asked, arrived) for name, spec in some.items()}
+                values = {name: key.value(spec, asked, arrived) for name, spec in some.items()}
                 yield ask, addressed(asked.table, values)
         arrived += table.filter(COUNTS).height
 
 
-class Giant:
-    """The measures of one key's events, which the catalogue's reducers then read as usual."""
+class HotKey:
+    """The measures of one key's events, each taken once from disk."""
 
     def __init__(self, traffic: Traffic, events: Spill) -> None:
         self.traffic, self.events = traffic, events
         self.first = events.first()
         self.engine = traffic.engine(Frame(self.first))
-        self.counted, self.summary = cache(self._counted), cache(self._summary)
-        self.condensed = cache(self._condensed)
+        self.counted, self.states = cache(self._counted), cache(self._states)
+        self.sorted_values, self.pooled = cache(self._sorted_values), cache(self._pooled)
 
     def value(self, spec: Spec, asked: Frame, arrived: int) -> Value:
-        if spec.kind == "ordinal":
-            return self.traffic.engine(asked).numbers(spec, asked) + arrived
-        if spec.over and asked.timed and not spec.whole:  # A count needs no window in memory.
-            now = asked.array(TIME)
-            start = window_start(now, spec.over)
-            return np.searchsorted(self.times, now) - np.searchsorted(self.times, start)
-        if spec.kind in ("quantile", "bag"):
-            return self.condensed(spec).value(spec, asked)
-        if is_text_of(spec):
-            return value_of(self.engine, spec, asked)
-        scope = _GiantFolds if spec.source == "labels" else _GiantWhole
-        return KINDS[spec.kind].run(scope(self, spec, asked))
-
-    @cached_property
-    def times(self) -> np.ndarray:
-        times = self.events.column(TIME, pl.Int64())
-        times.sort()
-        return times
+        """`arrived` is how many of the key's events lie before these rows."""
+        if spec.source == "labels":
+            return spec.traits.run(_OtherFolds(self, spec, asked))
+        return spec.traits.run(_Whole(self, spec, asked, arrived))
 
     def _counted(self, per: tuple[Node, ...]) -> Spill:
         """One event for each value that `per` takes."""
@@ -179,55 +166,66 @@ class Giant:
     def _numbers(self, of: Node, per: tuple[Node, ...]) -> np.ndarray:
         return self.counted(per).mapped(lambda t: self.engine.numbers(of, Frame(t)), np.float64)
 
-    def _summary(self, of: Node, per: tuple[Node, ...], by_fold: bool) -> np.ndarray:
-        """Per fold or in all, and then for a key that was never seen."""
+    def _states(self, fold: Fold, of: Node, per: tuple[Node, ...], by_fold: bool) -> np.ndarray:
+        """Per fold of the labels or in all, and then for a key that was never seen."""
         values = self._numbers(of, per)
         if not by_fold:
-            return kernels.summarise_keys(np.zeros(len(values), np.int32), values, 2)
+            return fold.of_keys(np.zeros(len(values), np.int32), values, 2)
         folds = self.events.mapped(lambda t: fold_of(t[UNIT].to_numpy(writable=True)), np.int32)
-        return kernels.summarise_keys(folds, values, FOLDS + 1)
+        return fold.of_keys(folds, values, FOLDS + 1)
 
-    def _condensed(self, spec: Spec) -> Worker:
-        """An engine over one event that gives the same answer as all of them."""
-        name = column_for(spec.of[0])
-        if spec.kind == "quantile":
-            values = self._numbers(spec.of[0], spec.per)
-            values.sort()  # Empty values go last.
-            share, known = min(max(float(spec.arg or 0), 0), 1), np.searchsorted(values, np.nan)
-            value = pl.Series([values[int(share * (known - 1))] if known else np.nan])
-        else:
-            held = self.first.clear()
-            for table in self.events:
-                both = pl.concat([self._pooled(spec, table), *[held] * held.height])
-                held = self._pooled(spec, both)
-            value = held[name]
-        return self.traffic.engine(Frame(self.first.with_columns(value.alias(name))))
+    def _sorted_values(self, of: Node, per: tuple[Node, ...]) -> tuple[np.ndarray, np.ndarray]:
+        values = self._numbers(of, per)
+        values.sort()  # Empty values go last.
+        return np.array([np.searchsorted(values, np.nan), 0]), values
 
-    def _pooled(self, spec: Spec, events: pl.DataFrame) -> pl.DataFrame:
-        bag = self.traffic.engine(Frame(events)).value(spec, Frame(self.first))
-        return self.first.with_columns(to_column(bag).alias(column_for(spec.of[0])))
+    def _pooled(self, spec: Spec) -> Bags:
+        """Each batch is pooled into one event, and that with the event of the earlier batches."""
+
+        def pooled(events: pl.DataFrame) -> Bags:
+            return Whole(self.traffic.engine(Frame(events)), spec, Frame(self.first)).pooled()
+
+        def as_one(events: pl.DataFrame) -> pl.DataFrame:
+            return self.first.with_columns(to_column(pooled(events)).alias(column_for(spec.of[0])))
+
+        held: list[pl.DataFrame] = []
+        for table in self.events:
+            held = [as_one(pl.concat([as_one(table), *held]))]
+        return pooled(held[0])
 
 
-class _GiantWhole(Whole):
-    def __init__(self, giant: Giant, spec: Spec, frame: Frame) -> None:
-        super().__init__(giant.engine, spec, frame)
-        self.giant = giant
+class _Whole(Whole):
+    """Its engine holds the key's first event, which is enough to match rows with the key."""
+
+    def __init__(self, hot: HotKey, spec: Spec, frame: Frame, arrived: int) -> None:
+        super().__init__(hot.engine, spec, frame)
+        self.hot, self.arrived = hot, arrived
 
     def count(self) -> np.ndarray:
-        return np.array([self.giant.counted(self.spec.per).rows, 0])
+        return np.array([self.hot.counted(self.spec.per).rows, 0])
 
     def distinct(self) -> np.ndarray:
-        return np.array([self.giant.counted(self.spec.of).rows, 0])
+        return np.array([self.hot.counted(self.spec.of).rows, 0])
 
-    def summary(self) -> np.ndarray:
-        return self.giant.summary(self.spec.of[0], self.spec.per, False)
+    def _states(self) -> np.ndarray:
+        return self.hot.states(self.spec.traits.fold, self.spec.of[0], self.spec.per, False)
+
+    def ordinals(self) -> np.ndarray:
+        return self.arrived + np.arange(len(self.frame))
+
+    def sorted_values(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.hot.sorted_values(self.spec.of[0], self.spec.per)
+
+    def pooled(self) -> Bags:
+        return self.hot.pooled(self.spec)
 
 
-class _GiantFolds(OtherFolds):
-    def __init__(self, giant: Giant, spec: Spec, frame: Frame) -> None:
-        super().__init__(giant.engine, spec, frame)
-        self.giant = giant
+class _OtherFolds(OtherFolds):
+    def __init__(self, hot: HotKey, spec: Spec, frame: Frame) -> None:
+        super().__init__(hot.engine, spec, frame)
+        self.hot = hot
 
-    def summary(self) -> np.ndarray:
-        everything, folds = (self.giant.summary(self.spec.of[0], (), by) for by in (False, True))
+    def _known_and_total(self) -> np.ndarray:
+        of = self.spec.of[0]
+        everything, folds = (self.hot.states(Summary, of, (), by) for by in (False, True))
         return everything[0, :2] - folds[self.engine.own_fold(self.frame), :2]

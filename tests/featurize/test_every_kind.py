@@ -1,0 +1,201 @@
+"""Every registered kind gives the same bits in batch, in small batches, live, on disk and on Spark.
+
+The specs are built from the kinds' traits, so a new kind is covered by being registered.
+"""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import groupby, product
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from serve.traffic import SECOND, model_of, table, traffic
+from spark.conftest import session as session
+from spark.conftest import spark as spark
+
+import eventsift
+from eventsift.errors import InputError
+from eventsift.featurize.spec_files import read_specs
+from eventsift.featurize.specs import KINDS, Spec, make, walk
+from eventsift.pipeline.model import Model
+from eventsift.serve import Scorer
+from eventsift.serve.cells import Cells
+from eventsift.tables import TIME
+
+WORDS = make("trigrams", "v")
+INPUTS = {
+    "number": ["x"],
+    "time": [TIME],
+    "text": ["v"],
+    "key": ["v"],
+    "any": ["x", "v"],
+    "bag": [WORDS],
+    "vector": [make("factors", WORDS)],
+}
+NAMES = [f"user {number}" for number in range(12)]
+BUSY = NAMES + NAMES[:1] * 20  # One key has most events, so it is streamed and has checkpoints.
+
+
+def specs_of(name, scopes):
+    """The kind on each sort of input that it takes, in each scope, as a number."""
+    traits = KINDS[name]
+    scopes = [{}] if traits.form == "derive" and not traits.needs else scopes
+    inputs = [*product(*(INPUTS[taken] for taken in traits.takes)), *[()] * traits.optional]
+    inputs = [2 * of for of in inputs] if traits.many else inputs
+    for of, scope in product(inputs, scopes):
+        if traits.form == "derive":
+            scope = {"over": 7 * SECOND} if "over" in traits.needs else {}
+        needs_arg = "arg" in traits.needs or traits.internal
+        spec = make(name, *of, **scope, arg=0.5 if needs_arg else None)
+        with suppress(InputError):  # This scope lacks what the kind needs.
+            if not (traits.internal and traits.form == "derive"):
+                read_specs([spec], None, may_look_ahead=True)
+            number = {"key": "code", "bag": "size", "vector": "part"}.get(traits.gives)
+            yield make(number, spec, arg=0 if number == "part" else None) if number else spec
+
+
+@dataclass
+class World:
+    model: Model
+    asked: list[dict]
+    events: list[dict] | None
+
+    @property
+    def context(self):
+        return {"events": table(self.events, "y")} if self.events else {}
+
+    def batch(self):
+        """By sweeping the whole history."""
+        return self.bits(self.model.features(table(self.asked), **self.context))
+
+    def bits(self, features):
+        names = [spec.name for spec in self.model.ensemble.recipe.inputs.features]
+        return {name: features[name].cast(pl.Float64).to_numpy() + 0.0 for name in names}
+
+
+def fitted(rows, scopes, **options):
+    """A model with each of these specs that the batch engine accepts for such rows."""
+    specs = dict.fromkeys(spec for name in KINDS for spec in specs_of(name, scopes))
+    plain = model_of(rows, [], ids=(), **options)
+    engine, accepted = replace(plain.engine, tables=None), []
+    if "entity" in options:
+        engine = replace(engine, entities=engine.rows)
+        # What needs a time is asked of each event, and rolled up.
+        timed = (spec for spec in list(specs) if spec.traits.form == "aggregate")
+        inner = (replace(spec, whole="whole" in spec.traits.needs) for spec in timed)
+        specs |= dict.fromkeys(make("mean", spec, by=("k",), whole=True) for spec in inner)
+    for spec in specs:
+        parts = [node for node in walk([spec]) if isinstance(node, Spec)]
+        if any(one.traits.in_group for one in parts) and spec.by != ("g",):
+            continue  # Rivals are compared only within the groups of a ranking.
+        if any(one.source == "group" and one.by != ("g",) for one in parts):
+            continue
+        if any(one.per for one in parts) and not spec.reads_labels:
+            continue  # It would read any one event of each value.
+        with suppress(InputError):
+            engine.matrix([spec], engine.rows)
+            accepted.append(spec)
+    return model_of(rows, accepted, ids=(), **options)
+
+
+def in_groups(rows):
+    return [{**row, "g": f"g{at // 5}-{row['id'][:2]}", "t": 0} for at, row in enumerate(rows)]
+
+
+@cache
+def world(name):
+    rows = traffic(0, 900, keys=BUSY, values=NAMES)
+    later, by = traffic(1, 80, 100, 130, keys=[*BUSY, "new"], values=NAMES), {"by": ("k",)}
+    clock = {"time": "t", "time_unit": "1s"}
+    if name == "rows":
+        scopes = [by, by | {"over": 40 * SECOND}, {"by": ("v",), "on": ("k",), "over": 3 * SECOND}]
+        return World(fitted(table(rows), scopes, id="id", label_delay="5s", **clock), later, None)
+    if name == "groups":  # They have no time, so counts over rows are frozen and labels folded.
+        scopes = [by, by | {"per": ("g",)}, {"by": ("g",), "source": "group"}]
+        model = fitted(table(in_groups(rows), "t"), scopes, group="g", item="id")
+        return World(model, in_groups(rows[:30] + later), None)
+    # Entities read their own columns, and their events in the whole log.
+    keys = enumerate([*NAMES, *"abcdefgh"])
+    entities = [rows[at] | {"k": key, "y": at % 2} for at, key in keys]
+    scopes = [by | {"whole": True}, by | {"whole": True, "over": 9 * SECOND}]
+    log = {"events": table(rows, "y"), "event_id": "id"}
+    model = fitted(table(entities, "t", "id"), scopes, entity="k", **log, **clock)
+    return World(model, table(entities, "t", "id", "y").to_dicts(), later)
+
+
+WORLDS = ["rows", "groups", "entities"]
+each_world = pytest.mark.parametrize("name", WORLDS)
+
+
+def assert_same_bits(found, expected):
+    for name, values in expected.items():
+        np.testing.assert_array_equal(found[name], values, err_msg=name)
+
+
+def kinds_in(spec):
+    found = {node.kind for node in walk([spec]) if isinstance(node, Spec)}
+    return found.union(*(kinds_in(one) for one in spec.inputs if isinstance(one, Spec)))
+
+
+def test_every_kind_is_tried():
+    specs = [spec for name in WORLDS for spec in world(name).model.ensemble.recipe.inputs.features]
+    # No model has `text_of`. Only `features --spec` on Spark adds it, and has its own test.
+    assert set(KINDS) - set().union(*map(kinds_in, specs)) == {"text_of"}
+
+
+def test_small_batches(monkeypatch):
+    monkeypatch.setattr("eventsift.featurize.engine.resuming.MIN_EVENTS", 0)
+    own = world("rows")
+    state = replace(own.model.state, clock=own.model.state.history.latest())
+    resuming, expected = replace(own.model, state=state), own.batch()
+    for last in (110, 130, 104, 130):  # The first batch resumes a sweep. The others use stores.
+        rows = [row for row in own.asked if row["t"] <= last]
+        found = own.bits(resuming.features(table(rows)))
+        assert_same_bits(found, {name: values[: len(rows)] for name, values in expected.items()})
+    assert any(kept.get(("x", False), lambda: None) for kept in state.recalled.values())
+
+
+@each_world
+def test_live(name, tmp_path):
+    own, found = world(name), []
+    with Scorer(own.model, tmp_path) as scorer:
+        live = scorer.live
+        for event in own.events or ():
+            scorer.add_events([event])
+        for _, rows in groupby(own.asked, lambda row: row.get("g") or row.get("t", 0) // 3):
+            with live.tracks.transaction():
+                frame, change = live.take_rows(Cells.of(list(rows)), live=True)
+            change.settle()
+            found.append(frame.cells[live.scoring.inputs])
+    expected = own.batch()
+    assert_same_bits(dict(zip(expected, np.hstack(found) + 0.0, strict=True)), expected)
+
+
+@each_world
+def test_on_disk(name, monkeypatch):
+    own = world(name)
+    expected = own.batch()
+    monkeypatch.setattr("eventsift.pipeline.large.reading.MOST_HELD", 1)
+    monkeypatch.setattr("eventsift.featurize.staged.on_disk.PIECE_ROWS", 200)
+    assert_same_bits(own.batch(), expected)
+
+
+@pytest.mark.spark
+@each_world
+def test_on_spark(name, spark):
+    own = world(name)
+    found = eventsift.features(table(own.asked), model=own.model, spark=spark, **own.context)
+    assert_same_bits(own.bits(pl.DataFrame(found.toArrow())), own.batch())
+
+
+def test_no_driver_tests_a_kind_by_name():
+    source = Path(eventsift.__file__).parent
+    for folder in ("featurize/engine", "featurize/staged", "serve"):
+        for file in (source / folder).rglob("*.py"):
+            assert not re.findall(r"(?<!entry)\.kind (?:[=!]=|in|not in) .*", file.read_text()), (
+                file
+            )
