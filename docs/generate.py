@@ -8,6 +8,7 @@ import eventsift
 from eventsift.cli.main import COMMANDS
 from eventsift.featurize.spec_files import public_kinds
 from eventsift.featurize.specs import KINDS, Spec
+from eventsift.featurize.wording import describe
 
 NOTE = "<!-- Written by docs/generate.py. -->"
 FORMS = {
@@ -37,7 +38,7 @@ def catalogue() -> str:
                 arg=(0.5 if name == "quantile" else 2) if "arg" in kind.needs else None,
             )
             needs = [*(f"`{field}`" for field in kind.needs), *["labels"] * kind.reads_labels]
-            cells = f"`{name}`", ", ".join(kind.takes), ", ".join(needs), example.describe()
+            cells = f"`{name}`", ", ".join(kind.takes), ", ".join(needs), describe(example)
             lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"
 

@@ -139,6 +139,7 @@ def explain(
     history: Source | None = None,
     events: Source | None = None,
     join: Any = (),
+    allow_gap: bool = False,
     encoding: str | None = None,
     time_format: str | None = None,
     out: Path | None = None,
@@ -154,6 +155,7 @@ def explain(
     reasons = reasons or (8 if as_page else 3)
     opened = _opened(model, threads, encoding, time_format)
     context: dict[str, Any] = {"history": history, "events": events, "join": join}
+    context["allow_gap"] = allow_gap
     explainer = Explainer(opened)
     if as_page or entity is not None or rows is None:
         name = None if entity is None else str(entity)
@@ -196,6 +198,7 @@ def evaluate(
     *,
     against: Model | Path | None = None,
     metric: str | None = None,
+    allow_gap: bool = False,
     history: Source | None = None,
     events: Source | None = None,
     join: Any = (),
@@ -210,7 +213,7 @@ def evaluate(
     opened = _opened(model, threads, encoding, time_format)
     rival = None if against is None else _opened(against, threads, encoding, time_format)
     context = {"history": history, "events": events, "join": join, "threads": threads}
-    result, scored = evaluate_model(opened, rows, rival, metric, **context)
+    result, scored = evaluate_model(opened, rows, rival, metric, **context, allow_gap=allow_gap)
     if out is not None:
         write_page(evaluation_page(opened, result, scored), out)
     return result

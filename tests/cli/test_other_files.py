@@ -71,6 +71,15 @@ def test_drift_ignores_the_order_of_columns():
     assert eventsift.drift(train, test) == eventsift.drift(train[:, ::-1], test)
 
 
+@pytest.mark.parametrize("max_rows", [500, 40_000])
+def test_drift_ignores_the_order_of_rows(max_rows, monkeypatch):
+    monkeypatch.setattr("eventsift.pipeline.comparison._MOST_ROWS", max_rows)
+    train, test = payments(2000).drop("payment"), payments(2000, seed=1).drop("payment")
+    tables = train, test.with_columns(pl.col("amount") * 3)
+    shuffled = (table.sample(fraction=1, shuffle=True, seed=1) for table in tables)
+    assert eventsift.drift(*tables, threads=1) == eventsift.drift(*shuffled, threads=1)
+
+
 def test_a_file_with_only_a_header_has_no_features(tmp_path):
     (file := tmp_path / "rows.csv").write_text("time,card\n")
     spec = [{"name": "n", "kind": "count", "by": ["card"], "over": "1h"}]

@@ -5,6 +5,7 @@ import pytest
 from eventsift.errors import InputError
 from eventsift.featurize.spec_files import from_json, read_specs
 from eventsift.featurize.specs import KINDS, make, to_json
+from eventsift.featurize.wording import describe
 from eventsift.tables import Clock
 
 HOUR = 3600 * 10**9
@@ -16,7 +17,7 @@ def test_every_kind_survives_json_and_describes_itself(kind):
     spec = make(kind, *inputs, by=("k",), on=("v",), over=HOUR, whole=True, arg=0, title="mine")
     back = from_json(json.loads(json.dumps(to_json(spec))))
     assert (back, back.name, back.formula) == (spec, "mine", spec.formula)
-    assert "{" not in spec.describe()
+    assert "{" not in describe(spec)
 
 
 def test_a_file_is_read_as_the_design_shows_it(tmp_path):

@@ -1,6 +1,9 @@
+import math
+
 import pytest
 
 from eventsift.featurize.specs import make
+from eventsift.featurize.wording import describe
 from eventsift.insight.phrases import Phrase
 from eventsift.tables import TIME, Clock, Column, Layout
 
@@ -26,7 +29,7 @@ BIDDERS = Layout({}, {}, {}, entity="bidder", events_entity="bidder", clock=Cloc
     ],
 )
 def test_a_spec_reads_as_a_sentence(spec, sentence):
-    assert spec.describe() == sentence
+    assert describe(spec) == sentence
 
 
 @pytest.mark.parametrize(
@@ -69,6 +72,53 @@ def test_a_spec_reads_as_a_sentence(spec, sentence):
 )
 def test_a_reason_gives_its_value_in_its_unit(spec, value, typical, reason):
     assert Phrase.of(spec, BIDDERS).reason(value, typical) == reason
+
+
+USUAL_GAP = make("mean", make("log", GAP), **OWN)
+RATE = make("ratio", make("count", **OWN), make("span", **OWN))
+LOG_MINUTE = math.log1p(60)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda spec: make("sharers_mean", "ip", spec, by=("bidder",)),
+        lambda spec: make("linked_mean", "links", make("linked_mean", "links", spec)),
+        lambda spec: make("mean", make("nonzero", spec), by=("ip",), whole=True),
+        lambda spec: make("where", make("last", spec, by=("ip",)), "paid"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("spec", "value", "said"),
+    [
+        (USUAL_GAP, LOG_MINUTE, "1 minute"),
+        (make("most", make("log", USUAL_GAP), **OWN), math.log1p(LOG_MINUTE), "1 minute"),
+        (make("log", GAP), LOG_MINUTE, "4.11"),
+        (RATE, 0.5, "1,800"),
+        (make("peak", over=MINUTE, **OWN), 4, "5"),
+    ],
+)
+def test_an_average_of_a_feature_is_in_the_unit_of_that_feature(wrap, spec, value, said):
+    own, wrapped = Phrase.of(spec, BIDDERS), Phrase.of(wrap(spec), BIDDERS)
+    assert own.value(value) == wrapped.value(value) == said
+    assert ("log scale" in wrapped.words) == (said == "4.11")
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda spec: make("minus", spec, spec),
+        lambda spec: make("above_rivals", spec, by=("list",)),
+        lambda spec: make("spread", make("last", spec, by=("ip",)), by=("ip",)),
+        lambda spec: make("sum", spec, by=("ip",)),
+        lambda spec: make("times", "amount", spec),
+    ],
+)
+@pytest.mark.parametrize(("spec", "scale"), [(USUAL_GAP, "(log scale)"), (RATE, "per second")])
+def test_arithmetic_names_the_scale_that_it_works_on(wrap, spec, scale):
+    phrase = Phrase.of(wrap(spec), BIDDERS)
+    assert scale in phrase.words
+    assert phrase.value(0.5) == "0.5"
 
 
 def test_a_clock_without_a_unit_is_not_read_as_seconds():

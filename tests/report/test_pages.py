@@ -1,3 +1,5 @@
+import json
+import re
 import subprocess
 import sys
 from html import escape
@@ -32,6 +34,38 @@ SAYS = {
 def test_a_page_has_its_parts(pages, name):
     page = pages[name].read_text(encoding="utf-8")
     assert [words for words in SAYS[name] if words not in page] == []
+
+
+def weighted():
+    rows = payments().with_columns(value=pl.col("amount").round() + 1)
+    options = {"id": "id", "time": "ts", "weight": "value", "flag_rate": 0.1, **QUICK}
+    return eventsift.fit(rows, label="fraud", **options), rows
+
+
+@pytest.mark.parametrize("shape", ["rows", "entities", "weighted"])
+def test_the_threshold_has_one_set_of_figures(shape):
+    model = weighted()[0] if shape == "weighted" else fitted(shape)
+    slider = re.search(r"value=\"(\d+)\".*data-stops='(.*?)'", model.report)
+    stops, metrics = json.loads(slider[2]), model.summary["metrics"]
+    (threshold, caught, accused), (_, positives, negatives) = stops[int(slider[1])], stops[0]
+    assert threshold == model.summary["threshold"]
+    assert caught / positives == pytest.approx(metrics["recall"])
+    assert (caught + accused) / (positives + negatives) == pytest.approx(metrics["flag_rate"])
+    assert f"flags {metrics['flag_rate']:.1%}" in repr(model)
+    held = model.out_of_fold
+    assert held["flag"].dot(held["weight"]) / held["weight"].sum() == pytest.approx(
+        metrics["flag_rate"]
+    )
+
+
+def test_a_share_of_weight_is_called_so(tmp_path):
+    model, rows = weighted()
+    assert "of the measured total weight (value)" in repr(model)
+    assert "Flagged, by weight" in model.report
+    assert "of the measured rows" in repr(fitted("rows"))
+    assert "by weight" not in fitted("rows").report
+    assert eventsift.evaluate(model, rows)["weight"] == "value"
+    assert eventsift.evaluate(model, rows.drop("value"))["weight"] is None
 
 
 def test_users_text_is_never_markup(pages):

@@ -68,7 +68,12 @@ def add_options(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("the threshold behind flag (default: the best F1)")
     option(group, "--min-precision SHARE", "of flagged rows that must be positive", type=float)
     option(group, "--max-fpr SHARE", "of negatives that may be flagged", type=float)
-    option(group, "--flag-rate SHARE", "of all rows that can be reviewed", type=float)
+    option(
+        group,
+        "--flag-rate SHARE",
+        "of all rows, or of their --weight, that can be reviewed",
+        type=float,
+    )
 
     group = parser.add_argument_group("learners")
     option(

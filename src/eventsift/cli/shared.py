@@ -70,6 +70,7 @@ def add_context(parser: ArgumentParser) -> None:
     option(group, "--history FILE", "rows, labelled or not", action="append")
     option(group, "--events FILE", "events to add to the log", action="append")
     option(group, "--join NAME=FILE", "rows to add to a side table, or replace", action="append")
+    option(group, "--allow-gap", "go on though a gap in the history has emptied windows")
     add_spelling(parser)
 
 

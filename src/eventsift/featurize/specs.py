@@ -169,11 +169,6 @@ class Spec:
         own = self.traits.reads_labels or self.source == "labels"
         return own or any(reads_labels(node) for node in self.inputs)
 
-    def describe(self) -> str:
-        from eventsift.featurize.wording import Voice  # That module imports this one.
-
-        return Voice().sentence(self)
-
 
 def make(kind: str, *of: Node, **rest: Any) -> Spec:
     """A spec with its inputs written out, as in `make("mean", "amount", by=("card",))`."""
@@ -226,12 +221,6 @@ def in_order[N: Node](nodes: Iterable[N]) -> list[N]:
 def columns_in_turn(nodes: Iterable[Node]) -> list[str]:
     """The columns of the first node, then those that the second adds, and so on."""
     return list(dict.fromkeys(name for node in nodes for name in in_order(columns_of([node]))))
-
-
-def in_words(node: Node) -> str:
-    from eventsift.featurize.wording import Voice
-
-    return Voice().words(node)
 
 
 def to_json(node: Node) -> Any:

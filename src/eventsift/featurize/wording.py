@@ -4,15 +4,52 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from eventsift.featurize.specs import KINDS, Node, Spec
-from eventsift.tables import LABEL, TIME, describe_duration
+from eventsift.tables import LABEL, TIME, Layout, describe_duration
 
 _ARITHMETIC = ("plus", "minus", "times", "ratio")
-_STATISTICS = ("mean", "most", "least", "spread", "sum", "quantile", "irregularity")
+_TYPICAL_VALUES = ("mean", "most", "least", "quantile")
+_STATISTICS = (*_TYPICAL_VALUES, "spread", "sum", "irregularity")
 _UNITS_OF_TIME = {
     "minute": "minutes of the hour",
     "hour": "hours of the day",
     "weekday": "days of the week",
 }
+
+
+def describe(node: Node) -> str:
+    return Describer().sentence(node)
+
+
+def describer_for(layout: Layout) -> Describer:
+    about_entities = layout.entity and layout.events_entity and not layout.group
+    return Describer(
+        (layout.entity,) if about_entities and layout.entity else (),
+        timed=layout.rows_time is not None,
+        tick=layout.clock.tick if layout.clock and not layout.clock.known else None,
+    )
+
+
+def same_unit_input(spec: Spec) -> Node | None:
+    """The input whose unit the spec has too, as a mean has the unit of what it averages."""
+    if spec.kind in ("linked_mean", "sharers_mean"):
+        return spec.of[-1]
+    return spec.of[0] if spec.kind in (*_TYPICAL_VALUES, "last", "where", "nonzero") else None
+
+
+def logged_input(spec: Spec) -> Node | None:
+    """For a typical value of `log(x)`, the x. It is worded, and shown, as a typical x."""
+    match spec:
+        case Spec(kind, (Spec("log", (value,)),)) if kind in _TYPICAL_VALUES:
+            return value
+    return None
+
+
+def is_hourly_rate(spec: Spec) -> bool:
+    """It is computed per second, and shown per hour."""
+    match spec:
+        case Spec("ratio", (Spec("count" | "distinct"), Spec("span"))):
+            return True
+    return False
 
 
 def is_flag(node: Node) -> bool:
@@ -25,11 +62,12 @@ def narrowing(spec: Spec, wider: Iterable[Node]) -> tuple[Node, ...]:
 
 
 @dataclass(frozen=True)
-class Voice:
+class Describer:
     subject: tuple[Node, ...] = ()  # The key that the reader has in mind, and so goes unsaid.
     timed: bool = True
     tick: int | None = None  # Nanoseconds standing in for one tick of a clock without a unit.
     nested: bool = False  # Whether the words are about each of the subject's events.
+    raw: bool = False  # Whether the value is an operand, which is never converted for display.
 
     def sentence(self, node: Node) -> str:
         words = self.words(node)
@@ -43,8 +81,10 @@ class Voice:
     def words(self, node: Node) -> str:
         if isinstance(node, str):
             return {TIME: "time", LABEL: "label"}.get(node, node)
-        idiom = self._of_events(node) or self._ratio(node) or self._plain(node)
-        return " ".join((idiom or self._filled(node)).split()).replace(" ,", ",")
+        converts = same_unit_input(node) or is_hourly_rate(node) or node.kind == "rank"
+        own = self if converts else replace(self, raw=True)
+        idiom = own._of_events(node) or own._ratio(node) or own._plain(node)
+        return " ".join((idiom or own._filled(node)).split()).replace(" ,", ",")
 
     def duration(self, nanoseconds: float) -> str:
         if self.tick:
@@ -75,7 +115,7 @@ class Voice:
         """Whether the inputs are features of the row, and not of the events under its key."""
         return spec.kind in ("rank", "above_rivals", "behind_best", "linked_mean")
 
-    def _inside(self, spec: Spec) -> Voice:
+    def _inside(self, spec: Spec) -> Describer:
         return replace(self, subject=spec.by, nested=True)
 
     def _operand(self, node: Node, of: Spec) -> str:
@@ -198,9 +238,12 @@ class Voice:
         return parts[place].format(held)
 
     def _ratio(self, spec: Spec) -> str | None:
+        if is_hourly_rate(spec):
+            period = "second" if self.raw else "hour"
+            if self.tick:
+                period = "unit of time" if self.raw else "tick"
+            return f"{self.words(spec.of[0])} per {period} of activity"
         match spec:
-            case Spec("ratio", (Spec("count" | "distinct") as top, Spec("span"))):
-                return f"{self.words(top)} per {'tick' if self.tick else 'hour'} of activity"
             case Spec("ratio", (Spec("count") as top, Spec("distinct", (key,)) as bottom)):
                 if top.by == bottom.by:
                     return f"events per {self._inside(top).words(key)} {self._by(top)}"
@@ -242,8 +285,10 @@ class Voice:
                 among = inner._values(spec.per[0]) if spec.per else "events"
                 chosen = f"{among} where {inner.words(of).removeprefix('whether ')}{scope}"
                 return f"share of {chosen}" if spec.kind == "mean" else chosen
-        logged = isinstance(of, Spec) and of.kind == "log" and spec.kind != "sum"
+        logged = isinstance(of, Spec) and of.kind == "log"
+        logged = logged and spec.kind not in ("sum", "irregularity")
         of = of.of[0] if isinstance(of, Spec) and logged else of
+        scope = f" (log scale){scope}" if logged and self.raw else scope
         counted = isinstance(of, Spec) and KINDS[of.kind].gives == "count"
         what = ("number of " if counted else "") + inner.words(of)
         if spec.kind == "quantile":

@@ -8,12 +8,15 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import EMPTY, digest_column
+from eventsift.featurize.engine.frames import ROW
 from eventsift.pipeline.history import History
 from eventsift.tables import LABEL, TIME, Column, Layout
+from eventsift.tables.sampling import sample_by_key
 
 LARGEST_CROWD = 500
 _MOST_PER_ENTITY = 60  # Of its rarest values. The cost is quadratic in this, and in nothing else.
 _EVENTS_PER_MOMENT = 2
+_SAMPLE = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +55,7 @@ def _fine(column: Column, table: pl.DataFrame, entity: str) -> bool:
     """Whether a category has values enough to single out a few entities, as in a small log."""
     if column.role != "category" or column.name not in table.columns:
         return False
-    sample = table.gather_every(table.height // 100_000 + 1)
+    sample = table if table.height <= _SAMPLE else sample_by_key(table, table[ROW], _SAMPLE)
     return sample[column.name].n_unique() > sample[entity].n_unique() / 10
 
 

@@ -5,10 +5,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal, Self
 
-import numpy as np
-
 from eventsift.featurize.specs import KINDS, Node, Spec
-from eventsift.featurize.wording import Voice, is_flag, narrowing
+from eventsift.featurize.wording import (
+    describer_for,
+    is_flag,
+    is_hourly_rate,
+    logged_input,
+    narrowing,
+    same_unit_input,
+)
 from eventsift.tables import TIME, Clock, Layout
 
 Unit = Literal["number", "count", "share", "seconds", "moment", "flag", "rate", "times", "weekday"]
@@ -21,7 +26,6 @@ _UNITS: dict[str, Unit] = {
     "against_usual": "times",
     "weekday": "weekday",
 }
-_AS_ITS_INPUT = ("most", "least", "quantile", "last", "where", "nonzero", "mean")
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
@@ -52,15 +56,6 @@ def clock_of(node: Node, layout: Layout) -> Clock | None:
     return column.clock if column else layout.clock
 
 
-def voice_of(layout: Layout) -> Voice:
-    about_entities = layout.entity and layout.events_entity and not layout.group
-    return Voice(
-        (layout.entity,) if about_entities and layout.entity else (),
-        timed=layout.rows_time is not None,
-        tick=layout.clock.tick if layout.clock and not layout.clock.known else None,
-    )
-
-
 def unit_of(node: Node, layout: Layout) -> Unit:
     if isinstance(node, str):
         column = layout.rows.get(node) or layout.events.get(node)
@@ -71,41 +66,53 @@ def unit_of(node: Node, layout: Layout) -> Unit:
         return "times"  # When ranking, a rate is against that of a random pick.
     if node.kind in _UNITS or KINDS[node.kind].gives == "count":
         return _UNITS.get(node.kind, "count")
-    units = [unit_of(one, layout) for one in node.of]
+    if is_hourly_rate(node):
+        return "rate"
+    if (inner := logged_input(node) or same_unit_input(node)) is not None:
+        unit = unit_of(inner, layout)
+        if unit == "flag" and node.kind in ("mean", "linked_mean", "sharers_mean"):
+            return "number" if logged_input(node) else "share"
+        return unit if unit in ("seconds", "share", "moment", "times", "rate") else "number"
+    # Any other kind works on its inputs as they were computed, logarithms and all.
+    units = ["number" if _is_logged(one) else unit_of(one, layout) for one in node.of]
     match node, units:
-        case Spec("mean"), ["flag"]:
-            return "share"
         case Spec("sum"), ["flag"]:
             return "count"
         case Spec("part", (Spec("value_rates"),)), _:
             return "share"
-        case (Spec("minus"), ["moment", "moment"] | ["seconds", "seconds"]) | (
-            Spec("spread" | "sum"),
-            ["seconds"],
-        ) if not _logged(node.of[0]):
+        case Spec("minus"), ["moment", "moment"] | ["seconds", "seconds"]:
             return "seconds"
-        case Spec("ratio", (Spec("count" | "distinct"), Spec("span"))), _:
-            return "rate"
+        case Spec("sum"), ["seconds"]:
+            return "seconds"
+        case Spec("above_rivals" | "behind_best"), ["share"]:
+            return "share"
+        case Spec("spread" | "above_rivals" | "behind_best"), ["seconds" | "moment"]:
+            return "seconds"
         case Spec("ratio", (Spec("most", (Spec("count"),)), Spec("count"))), _:
             return "share"
         case Spec("ratio", (Spec("count") as top, Spec("count") as whole)), _:
             part = narrowing(top, whole.by) or (top.by == whole.by and top.over)
             return "share" if part else "number"
-        case Spec("above_rivals" | "behind_best" | "linked_mean" | "sharers_mean"), [*_, last]:
-            return last if last in ("share", "seconds") and not _logged(node.of[-1]) else "number"
-        case Spec(kind), [first, *_] if kind in _AS_ITS_INPUT:
-            inner = node.of[0]
-            first = (
-                unit_of(inner.of[0], layout)
-                if isinstance(inner, Spec) and _logged(inner)
-                else first
-            )
-            return first if first in ("seconds", "share", "moment", "times") else "number"
     return "number"
 
 
-def _logged(node: Node) -> bool:
-    return isinstance(node, Spec) and node.kind == "log"
+def _is_logged(node: Node) -> bool:
+    if isinstance(node, str):
+        return False
+    inner = same_unit_input(node)
+    return logged_input(node) is not None or (inner is not None and _is_logged(inner))
+
+
+def _as_worded(node: Node, value: float) -> float:
+    """The value of what the words name, where the feature holds a logarithm or leaves one out."""
+    if isinstance(node, str):
+        return value
+    if node.kind == "peak":  # It counts the events before another, which was there too.
+        return value + 1
+    if (inner := logged_input(node)) is not None:
+        return _as_worded(inner, math.copysign(math.expm1(min(abs(value), 700)), value))
+    inner = same_unit_input(node)
+    return value if inner is None else _as_worded(inner, value)
 
 
 @dataclass(frozen=True)
@@ -120,39 +127,33 @@ class Phrase:
 
     @classmethod
     def of(cls, node: Node, layout: Layout) -> Self:
-        voice = voice_of(layout)
-        return cls(node, voice.words(node), voice.sentence(node), unit_of(node, layout), layout)
+        describer = describer_for(layout)
+        return cls(
+            node, describer.words(node), describer.sentence(node), unit_of(node, layout), layout
+        )
 
     def value(self, value: float | str | None) -> str:
         if isinstance(value, str):
             return value
         if value is None or math.isnan(value):
             return "no value"
-        value, voice = self._as_worded(value), voice_of(self.layout)
+        value, describer = _as_worded(self.node, value), describer_for(self.layout)
         match self.unit:
             case "flag":
                 return "yes" if value else "no"
             case "share":
                 return percent(value)
             case "seconds":
-                return voice.duration(value * 1e9)
+                return describer.duration(value * 1e9)
             case "moment":
                 return moment(value, clock_of(self.node, self.layout))
             case "rate":
-                return figure(value * (voice.tick / 1e9 if voice.tick else 3600))
+                return figure(value * (describer.tick / 1e9 if describer.tick else 3600))
             case "times":
                 return f"{figure(value)} times"
             case "weekday":
                 return _WEEKDAYS[int(value - 1) % 7]
         return figure(value)
-
-    def _as_worded(self, value: float) -> float:
-        match self.node:
-            case Spec("peak"):  # It counts the events before another, which was there too.
-                return value + 1
-            case Spec("mean" | "most" | "least" | "quantile", (Spec("log"),)):
-                return float(np.sign(value) * np.expm1(abs(value)))
-        return value
 
     def reason(self, value: float | str | None, typical: float | str | None) -> str:
         said = self.value(value)

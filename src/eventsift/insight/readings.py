@@ -8,12 +8,13 @@ import numpy as np
 import polars as pl
 
 from eventsift.featurize.engine.evaluator import Engine
-from eventsift.featurize.engine.frames import Frame
+from eventsift.featurize.engine.frames import ROW, Frame
 from eventsift.featurize.specs import Node, formula
 from eventsift.pipeline.model import Model
 from eventsift.selection.samples import Sample
 from eventsift.selection.study import Study
 from eventsift.tables import LABEL
+from eventsift.tables.sampling import sample_by_key
 
 type Typical = dict[str, float | str | None]  # By the input's formula.
 _SAMPLE = (8_000, 3, 4_000)
@@ -49,7 +50,7 @@ class Readings:
     @classmethod
     def of_history(cls, model: Model) -> Self:
         inputs, rows = model.ensemble.recipe.inputs, model.state.history.rows.drop_nulls(LABEL)
-        rows = rows.gather_every(rows.height // _FROM_HISTORY + 1)
+        rows = sample_by_key(rows, rows[ROW], _FROM_HISTORY)
         frame = Frame(rows.drop(LABEL))
         numbers = model.engine.matrix(inputs.features, frame)
         ids = shown_values(model.engine, inputs.native, frame)

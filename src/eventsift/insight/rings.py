@@ -7,6 +7,7 @@ from eventsift.errors import InputError
 from eventsift.insight.grouping import find_rings
 from eventsift.insight.held import batch_of, rows_about, with_events
 from eventsift.insight.links import Links, Log, known_labels
+from eventsift.pipeline.batches import warn_of_missing_rows
 from eventsift.pipeline.model import Model
 from eventsift.tables import Source
 
@@ -27,6 +28,7 @@ def rings_table(
     log = Log.of(model.layout, history, entity or model.layout.entity)
     links = Links.of(log, max_crowd)
     rows = rows_about(model, history, log.entity, links.ids)
+    warn_of_missing_rows(model, rows)
     scores = model.scores(batch_of(model, history, rows, threads))
     scored = pl.DataFrame({"id": rows[log.entity], "score": scores}).group_by("id").max()
     labels = known_labels(history, log.entity)

@@ -9,10 +9,11 @@ from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import UNIT
 from eventsift.insight.held import batch_of, rows_about, with_events
 from eventsift.pipeline.batch import Batch
-from eventsift.pipeline.batches import prepare
+from eventsift.pipeline.batches import missing_rows, prepare
 from eventsift.pipeline.history import History
 from eventsift.pipeline.model import Model
 from eventsift.tables import Source
+from eventsift.tables.raw import listing
 
 
 def single_out(
@@ -54,6 +55,12 @@ def _held(model: Model, history: History, column: str, name: str) -> pl.DataFram
     if not any((table[column] == name).any() for table in tables):
         raise InputError(f"--entity {name}: the model has not seen it. Name a file with its row.")
     rows = rows_about(model, history, column, pl.Series([name]))
+    count, names = missing_rows(model, rows)
+    if count:
+        raise InputError(
+            f"--entity {name}: its score depends on {listing(names)}, and the model holds no row "
+            "that gives them. Name a file with its row."
+        )
     if model.layout.group:  # A candidate is scored among its rivals.
         return history.rows.filter(history.rows[UNIT].is_in(rows[UNIT].implode()))
     return rows

@@ -5,15 +5,17 @@ from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import find_sorted
 from eventsift.featurize.engine.evaluator import Engine, SetColumn
 from eventsift.featurize.engine.frames import HELD, ROW
+from eventsift.featurize.specs import columns_of
 from eventsift.featurize.staged import on_disk
 from eventsift.pipeline.batch import Batch
-from eventsift.pipeline.familiarity import warn_if_unfamiliar
+from eventsift.pipeline.gaps import check_gap
 from eventsift.pipeline.history import (
     History,
     as_history,
@@ -22,18 +24,23 @@ from eventsift.pipeline.history import (
     distinct,
     identify_events,
     identify_rows,
+    merged,
     named_in,
     set_columns,
     strangers,
     without_labels,
 )
+from eventsift.pipeline.input_drift import warn_of_input_drift
 from eventsift.pipeline.large import reading
 from eventsift.pipeline.large.scoring import LargeBatch, Past, Slice
 from eventsift.pipeline.large.staging import worker_for
+from eventsift.pipeline.log_match import check_added_log
 from eventsift.pipeline.options import listed, thread_count
 from eventsift.pipeline.preparing import describes_entities
-from eventsift.progress import say
-from eventsift.tables import LABEL, TIME, RawTable, Sides, Source, read_table
+from eventsift.pipeline.shared_history import borrowed_history, borrowed_sides
+from eventsift.progress import say, warn
+from eventsift.tables import LABEL, TIME, RawTable, Sides, Source, as_text, read_table
+from eventsift.tables.raw import listing
 
 if TYPE_CHECKING:
     from eventsift.pipeline.model import Model
@@ -51,10 +58,16 @@ def prepare(
     threads: int | None = None,
     labelled: bool = False,
     in_memory: bool = False,
+    allow_gap: bool = False,
+    other: Model | None = None,
 ) -> Batch:
-    """Without `rows`, the batch is everything in the history and the log that has no label."""
+    """Without `rows`, the batch is everything in the history and the log that has no label.
+
+    The batch also sees the history of `other`, a model that this one is compared with.
+    """
     layout, updates, threads = model.layout, listed(join), thread_count(threads)
-    sides = model.sides.refreshed(layout, updates) if updates else model.sides
+    sides = model.sides if other is None else borrowed_sides(model.sides, other.sides)
+    sides = sides.refreshed(layout, updates) if updates else sides
     if model.state.outside:
         state, history, events = model.state.restored(
             layout,
@@ -78,19 +91,39 @@ def prepare(
         size, slices = raw.frame.height, _slices(model, raw, sides, labelled)
 
     new = size + sum(map(len, added)) + (0 if log is None else log.height)
-    if not in_memory and (state.pieces or new > reading.MOST_HELD):
+    if not (in_memory or other) and (state.pieces or new > reading.MOST_HELD):
         worker = replace(
             worker_for(state.blank, sets, state.release, state.tables), threads=threads
         )
         if not size:
             return Batch(worker, *slices[0](), len(nodes))
-        return LargeBatch.of(worker, layout, nodes, Past(state, added, log, size), slices)
+        large = LargeBatch.of(worker, layout, nodes, Past(state, added, log, size), slices)
+        return _checked(model, large, added, log, allow_gap)
     parts = [read() for read in slices]
     typed, keys = (pl.concat(tables) for tables in zip(*parts, strict=True))
     typed = at_group_time(layout, typed) if len(slices) > 1 else typed
     added += [] if rows is None else as_history(layout, typed)  # Unlabelled rows are held already.
+    if other:
+        borrowed = borrowed_history(model, state.history.plus(added, log), other)
+        added = [borrowed.rows, *added]  # A label in --history has the last word.
+        if borrowed.events is not None:
+            log = borrowed.events if log is None else merged(borrowed.events, log)
     engine = _engine(model, typed, added, log, sets)
-    return Batch(replace(engine, threads=threads), typed, keys, len(nodes))
+    batch = Batch(replace(engine, threads=threads), typed, keys, len(nodes))
+    return _checked(model, batch, added, log, allow_gap)
+
+
+def _checked(
+    model: Model, batch: Batch, added: list[pl.DataFrame], log: pl.DataFrame | None, allow_gap: bool
+) -> Batch:
+    layout, logs = model.layout, [] if log is None else [log]
+    if log is not None and (entity := layout.entity):
+        ids = batch.rows[entity] if entity in batch.rows else as_text(batch.keys[entity])
+        check_added_log(layout, model.state, ids, log)
+    if layout.rows_time and not allow_gap:
+        times = batch.rows[TIME].to_numpy()
+        check_gap(model, times, {"rows": added, "events": logs})
+    return batch
 
 
 def _slices(model: Model, raw: RawTable, sides: Sides, labelled: bool) -> list[Slice]:
@@ -98,13 +131,13 @@ def _slices(model: Model, raw: RawTable, sides: Sides, labelled: bool) -> list[S
     layout, whole = model.layout, raw.frame.height <= on_disk.PIECE_ROWS
     if not whole:
         some = raw.sample(_CHECKED_ROWS)
-        warn_if_unfamiliar(layout.read_rows(some, sides, labelled=False)[0], model.usual)
+        warn_of_input_drift(layout.read_rows(some, sides, labelled=False)[0], model.usual)
         layout = replace(sides, layout=layout).unchecked().layout
 
     def read(part: RawTable) -> tuple[pl.DataFrame, pl.DataFrame]:
         typed, keys = layout.read_rows(part, sides, labelled=labelled)
         if whole:
-            warn_if_unfamiliar(typed, model.usual)
+            warn_of_input_drift(typed, model.usual)
         return _marked(model, identify_rows(layout, typed)), keys
 
     return [partial(read, part) for part in ([raw] if whole else raw.slices(on_disk.PIECE_ROWS))]
@@ -139,11 +172,37 @@ def _unlabelled(
     if describes_entities(layout):
         named = [named_in(layout, events) for events in chain(model.state.logs(), [log])]
         found = pl.concat([found, strangers(layout, sides, rows, distinct(named))])
+        warn_of_missing_rows(model, found)
     if not found.height:
         raise InputError(
             "Everything that the model holds has a label. Name a file of rows to score."
         )
     return _marked(model, found)
+
+
+def missing_rows(model: Model, rows: pl.DataFrame) -> tuple[int, list[str]]:
+    """How many of these entities are known only from the log, and the columns that they lack.
+
+    Those are the columns that the model reads of an entity's own row, or joins through it.
+    """
+    layout, used = model.layout, columns_of(model.ensemble.recipe.inputs.nodes)
+    through_entity = {layout.entity, layout.id}
+    for join in layout.joins:
+        through_entity |= set(join.brings if join.left.get("rows") in through_entity else ())
+    columns = (column for column in layout.rows.values() if column.name in used)
+    names = sorted({column.key or column.name for column in columns} - through_entity)
+    if not (names and describes_entities(layout)):
+        return 0, []
+    return int(np.all([rows[name].is_null() for name in names], axis=0).sum()), names
+
+
+def warn_of_missing_rows(model: Model, rows: pl.DataFrame) -> None:
+    count, names = missing_rows(model, rows)
+    if count:
+        warn(
+            f"{count:,} entities have no row with {listing(names)}, so they are scored as if that "
+            "were empty. For their true scores, give their rows to predict."
+        )
 
 
 def _engine(

@@ -28,7 +28,11 @@ def evaluate_model(
     if against and against.layout.group != model.layout.group:
         raise InputError("--against needs a model of the same task: both rank, or neither does.")
     models = [model, against] if against else [model]
-    batches = [prepare(one, rows, labelled=True, **context) for one in models]
+    others = [against, model] if against and _can_share(models, context) else [None, None]
+    batches = [
+        prepare(one, rows, labelled=True, other=other, **context)
+        for one, other in zip(models, others, strict=False)
+    ]
     labelled = batches[0].rows[LABEL].is_not_null().to_numpy()
     if not labelled.any():
         raise InputError(
@@ -50,6 +54,7 @@ def evaluate_model(
         "chance": metric.chance(own),
         "forecast": model.summary["estimate"] if metric.name == model.summary["metric"] else None,
         "rows": len(measured),
+        "weight": model.layout.weight if (own.row_weights != 1).any() else None,
         "trained_on": trained.sum(),
         "held_out": honest,
         "metrics": other_metrics(own, model.layout),
@@ -65,6 +70,12 @@ def evaluate_model(
             "better": None if np.isnan(difference) else better,
         }
     return plain(result), own
+
+
+def _can_share(models: list[Model], context: dict[str, Any]) -> bool:
+    """Sharing holds both histories in memory. For large ones, the files that are named must do."""
+    named = context["history"] is not None or context["events"] is not None
+    return not any(one.state.outside or (one.state.pieces and named) for one in models)
 
 
 def _trained_on(model: Model, batch: Batch) -> np.ndarray:
@@ -97,7 +108,7 @@ def as_text(result: dict[str, Any]) -> str:
         f"Chance is {number(result['chance'])}; the forecast was {number(result['forecast'])}."
     )
     if "flag_rate" in result["metrics"]:
-        lines.append(f"The model {decisions(result['metrics'])}.")
+        lines.append(decisions(result))
     if other := result.get("against"):
         gap = measurement(other | {"estimate": other["difference"]})
         verdict = {True: "is better", False: "is worse", None: "cannot be told apart from it"}

@@ -8,10 +8,11 @@ import numpy as np
 from eventsift.errors import InputError
 from eventsift.featurize.specs import Node, columns_of, formula
 from eventsift.learners import Setup
-from eventsift.pipeline.familiarity import usual_values
 from eventsift.pipeline.history import History
+from eventsift.pipeline.input_drift import usual_values
 from eventsift.pipeline.large.finishing import over_everything
 from eventsift.pipeline.large.reading import Reading
+from eventsift.pipeline.log_match import check_log
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.preparing import Tables, last_due, study_of
 from eventsift.pipeline.refitting import check_alike, with_earlier
@@ -51,6 +52,7 @@ def _fit(source: Source, given: dict[str, Any]) -> tuple[Model, Study]:
     tables, shelved = reading.searched, reading.shelved
     if like:
         check_alike(like, tables.layout)
+    log_match = check_log(tables.layout, tables.rows, tables.events)
     watch.lap("read")
 
     def studied(tables: Tables) -> tuple[History, Study]:
@@ -102,7 +104,7 @@ def _fit(source: Source, given: dict[str, Any]) -> tuple[Model, Study]:
         tables.rows, [c for c in layout.rows.values() if c.name in columns_of(nodes)]
     )
     watch.lap("state")
-    summary |= {"fitted_at": watch.started, "seconds": watch.laps}
+    summary |= {"fitted_at": watch.started, "seconds": watch.laps, "log_match": log_match}
     sides = replace(tables.sides, layout=layout)
     return Model(layout, sides, ensemble, state, summary, scores, options.to_json(), usual), study
 

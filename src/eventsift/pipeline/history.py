@@ -13,7 +13,7 @@ from eventsift.featurize.engine.frames import HELD, ROW, UNIT, Frame
 from eventsift.tables import LABEL, TIME, WEIGHT, Layout, Sides
 
 
-def _content(table: pl.DataFrame, names: Collection[str | None]) -> np.ndarray:
+def content_digests(table: pl.DataFrame, names: Collection[str | None]) -> np.ndarray:
     digests = np.ones(table.height, np.uint64)
     for name in dict.fromkeys(names):
         if name and name in table.columns:
@@ -22,7 +22,7 @@ def _content(table: pl.DataFrame, names: Collection[str | None]) -> np.ndarray:
 
 
 def _row_content(layout: Layout, rows: pl.DataFrame) -> np.ndarray:
-    return _content(rows, [*layout.keys, layout.group, layout.item, *layout.own_rows, TIME])
+    return content_digests(rows, [*layout.keys, layout.group, layout.item, *layout.own_rows, TIME])
 
 
 def _unit(layout: Layout) -> str | None:
@@ -55,10 +55,10 @@ def event_digests(layout: Layout, events: pl.DataFrame) -> np.ndarray:
     """Of each event's id, or else of its content."""
     names = [layout.entity, *layout.own_events, TIME]
     if not layout.event_id:
-        return _content(events, names)
+        return content_digests(events, names)
     digests = digest_column(events[layout.event_id])
     if (nameless := digests == EMPTY).any():
-        digests[nameless] = _content(events.filter(nameless), names)
+        digests[nameless] = content_digests(events.filter(nameless), names)
     return digests
 
 

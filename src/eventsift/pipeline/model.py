@@ -1,7 +1,7 @@
 """A fitted model: what scores rows, and what is known of how well."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
@@ -13,9 +13,11 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.featurize.engine.evaluator import Engine, SetColumn
 from eventsift.featurize.engine.frames import ROW, Frame
+from eventsift.featurize.specs import Node, formula
 from eventsift.pipeline import results
 from eventsift.pipeline.batch import Batch
 from eventsift.pipeline.batches import prepare
+from eventsift.pipeline.gaps import Activity, activity_of
 from eventsift.pipeline.given_features import as_column
 from eventsift.pipeline.history import History, set_columns
 from eventsift.pipeline.state import State
@@ -86,6 +88,7 @@ class Model:
         top: int | None = None,
         out: Path | None = None,
         threads: int | None = None,
+        allow_gap: bool = False,
     ) -> pl.DataFrame:
         """One row per input row, in input order: the keys, `score`, and `flag` or `rank`."""
         if (rows is None) != unlabelled:
@@ -93,7 +96,15 @@ class Model:
         results.check_shape(self.layout, format, top)
         if out is not None:
             check_output(out)
-        batch = prepare(self, rows, history=history, events=events, join=join, threads=threads)
+        batch = prepare(
+            self,
+            rows,
+            history=history,
+            events=events,
+            join=join,
+            threads=threads,
+            allow_gap=allow_gap,
+        )
         threshold = self.ensemble.recipe.threshold
         table = results.scores_table(batch.keys, batch.rows, self.scores(batch), threshold)
         table = results.picked(results.shaped(table, batch.rows, self.layout, format, top), columns)
@@ -110,7 +121,10 @@ class Model:
 
     def features(self, rows: Source, **context: Any) -> pl.DataFrame:
         """The model's features for these rows. It takes the same context as `predict`."""
-        batch, nodes = prepare(self, rows, **context), self.ensemble.recipe.inputs.features
+        batch, nodes = (
+            prepare(self, rows, **context, allow_gap=True),
+            self.ensemble.recipe.inputs.features,
+        )
 
         def compute(frame: Frame) -> pl.DataFrame:
             return pl.DataFrame(batch.engine.compute(nodes, frame, as_column))
@@ -136,6 +150,15 @@ class Model:
     @cached_property
     def held_rows(self) -> np.ndarray:
         return np.sort(self.state.held_rows([ROW])[ROW].to_numpy())
+
+    @cached_property
+    def activity(self) -> dict[str, Activity]:
+        return activity_of(self.state)
+
+    def gains(self, nodes: Iterable[Node]) -> np.ndarray:
+        """Each one's share of the trees' gain."""
+        shares = {feature["spec"]: feature["share"] for feature in self.summary["features"]}
+        return np.array([shares.get(formula(node), 0.0) for node in nodes])
 
     def engine_over(self, history: History, sets: dict[str, SetColumn]) -> Engine:
         engine = history.engine(sets, release=self.state.release, tables=self.state.tables)

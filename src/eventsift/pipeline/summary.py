@@ -11,7 +11,7 @@ from eventsift.selection.drift import Drift
 from eventsift.selection.estimate import HeldOut
 from eventsift.selection.recipe import Recipe
 from eventsift.selection.study import Study
-from eventsift.tables import TIME, Layout
+from eventsift.tables import TIME, WEIGHT, Layout
 from eventsift.validation.metrics import Metric, Scored
 
 _SHOWN_FEATURES = 8
@@ -36,6 +36,7 @@ def summarise(
         "split": split,
         "task": "ranking" if layout.group else "entities" if events is not None else "rows",
         "label": layout.label,
+        "weight": layout.weight,  # With one, every share in the metrics is a share of weight.
         "data": {
             "labelled": len(study.rows),
             "positives": np.count_nonzero(study.cases.labels),
@@ -55,7 +56,7 @@ def summarise(
         "repairs": findings.get("repairs", []),
         "pseudo_labels": findings.get("pseudo_labels"),  # None if they were not tried.
         "hindsight": study.ground.hindsight,
-        "known_in_top": _known_in_top(held_out.scored, study) if settings.positives_only else None,
+        "known_in_top": _known_in_top(held_out, study) if settings.positives_only else None,
     }
     return plain(summary)
 
@@ -78,12 +79,15 @@ def other_metrics(scored: Scored, layout: Layout) -> dict[str, float]:
     }
 
 
-def _known_in_top(scored: Scored, study: Study) -> list[dict[str, int]]:
+def _known_in_top(held_out: HeldOut, study: Study) -> list[dict[str, int]]:
     """For lists as long as a team might review, how many held-out known cases they hold."""
+    scored, stands_for = held_out.scored, held_out.scored.row_weights
+    if study.layout.weight:  # A list's length is in rows, whatever they weigh.
+        stands_for = stands_for / study.engine.rows.array(WEIGHT)[held_out.rows]
     # With repeated folds each row is held out more than once.
-    copies = max(round(scored.row_weights.sum() / len(study.rows)), 1)
+    copies = max(round(stands_for.sum() / len(study.rows)), 1)
     order = np.argsort(-scored.scores, kind="stable")
-    depth = np.cumsum(scored.row_weights[order]) / copies
+    depth = np.cumsum(stands_for[order]) / copies
     found = np.append(0, np.cumsum(scored.labels[order] > 0)) / copies
     known = round(found[-1])
     return [
@@ -101,6 +105,8 @@ def held_out_table(history: History, layout: Layout, held_out: HeldOut) -> pl.Da
         else None
     )
     columns = {"label": scored.labels, "score": scored.scores, "weight": scored.row_weights}
+    if scored.flags is not None:
+        columns["flag"] = scored.flags.astype(np.int8)
     if layout.rows_time:
         columns["time"] = history.rows[TIME].to_numpy()[held_out.rows]
     table = pl.DataFrame(columns)
@@ -128,10 +134,14 @@ def measurement(result: dict[str, Any]) -> str:
     return f"{number(result['estimate'])} (95% interval {number(low)} to {number(high)})"
 
 
-def decisions(metrics: dict[str, Any]) -> str:
-    shares = {name: f"{metrics[name] or 0:.1%}" for name in ("flag_rate", "precision", "recall")}
-    return "flags {flag_rate} of rows, with precision {precision} and recall {recall}".format(
-        **shares
+def decisions(result: dict[str, Any]) -> str:
+    """What the flags did, in a fit's summary or an evaluation."""
+    metrics, weight = result["metrics"], result.get("weight")
+    flagged, precision, recall = (metrics[n] or 0 for n in ("flag_rate", "precision", "recall"))
+    whole, by = (f"total weight ({weight})", ", both by weight") if weight else ("rows", "")
+    return (
+        f"The model flags {flagged:.1%} of the measured {whole}, with precision {precision:.1%} "
+        f"and recall {recall:.1%}{by}."
     )
 
 
@@ -146,7 +156,7 @@ def as_text(summary: dict[str, Any]) -> str:
         top = "  The top {k:,} hold {found:,} of {of:,} held-out known cases."
         lines += [top.format(**entry) for entry in summary["known_in_top"]]
     elif summary["threshold"] is not None:
-        lines.append(f"The threshold {summary['threshold']:.4g} {decisions(summary['metrics'])}.")
+        lines.append(f"The threshold is {summary['threshold']:.4g}. {decisions(summary)}")
     if summary["leaderboard"]:
         lines += ["", f"{'Learner':24}{'validation':>11}{'training':>10}{'seconds':>9}"]
     for entry in summary["leaderboard"]:

@@ -5,27 +5,25 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from eventsift.featurize.engine.frames import ROW
 from eventsift.featurize.specs import columns_of
 from eventsift.pipeline.history import History
 from eventsift.pipeline.model import Model
 from eventsift.tables import LABEL, Column, Layout
+from eventsift.tables.sampling import sample_by_key
 
 _SAMPLE = 50_000
 _CATEGORIES, _VALUES = 12, 8
 
 
-def _sampled(table: pl.DataFrame) -> pl.DataFrame:
-    return table if table.height <= _SAMPLE else table.sample(_SAMPLE, seed=0)
-
-
 def understood(model: Model, layout: Layout, history: History) -> dict[str, Any]:
     """`layout` and `history` may have columns that the model did not keep."""
-    labelled = history.rows[LABEL].is_not_null().arg_true().to_frame()
-    rows = history.rows[_sampled(labelled).to_series()]
+    labelled = history.rows.select(ROW, LABEL).with_row_index().drop_nulls(LABEL)
+    rows = history.rows[sample_by_key(labelled, labelled[ROW], _SAMPLE)["index"]]
     positive = rows[LABEL] > 0
     tables = {"The labelled rows": [_facts(c, rows, positive) for c in layout.rows.values()]}
     if history.events is not None:
-        events = _sampled(history.events)
+        events = sample_by_key(history.events, history.events[ROW], _SAMPLE)
         tables["The log"] = [_facts(column, events, None) for column in layout.events.values()]
     names = [n for n, c in layout.rows.items() if c.role == "category" and n in rows.columns]
     rates = [_rates(rows[name], positive) for name in names if rows[name].n_unique() > 1]

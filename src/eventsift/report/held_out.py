@@ -22,15 +22,14 @@ def held_history(model: Model) -> History:
 
 def scored_of(model: Model) -> Scored:
     """With repeated folds a row is there several times, and its weights add up to one row's."""
-    held, threshold = model.held_out, model.ensemble.recipe.threshold
+    held = model.held_out
     copies = max(held.height / max(model.summary["rows"], 1), 1)
-    scores = held["score"].to_numpy()
     return Scored(
         held["label"].to_numpy(),
-        scores,
+        held["score"].to_numpy(),
         held["weight"].to_numpy() / copies,
         groups=_groups(model),
-        flags=None if threshold is None else scores >= threshold,
+        flags=None if model.layout.group else held["flag"].to_numpy() > 0,
         ties=np.random.default_rng(0).permutation(held.height),
     )
 

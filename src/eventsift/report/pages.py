@@ -73,8 +73,8 @@ def _measured(model: Model, result: dict[str, Any], scored: Scored) -> dict[str,
         "metric": metric,
         "headline": verdict.headline(result),
     }
-    if not model.layout.group:
-        threshold, calibrated = model.ensemble.recipe.threshold, not model.options["positives_only"]
+    if (threshold := model.ensemble.recipe.threshold) is not None:
+        calibrated = not model.options["positives_only"]
         return common | {"ladder": None} | performance.classification(scored, threshold, calibrated)
     rungs = {_RUNGS.get(name, name): v for name, v in result.get("baselines", {}).items()}
     rungs = dict(sorted(rungs.items(), key=lambda rung: rung[1] or 0))

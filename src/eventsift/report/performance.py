@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from eventsift.featurize.wording import Voice
+from eventsift.featurize.wording import Describer
 from eventsift.insight.phrases import moment, percent
 from eventsift.report.charts import Axis, Chart, Line
 from eventsift.tables import Clock
@@ -28,18 +28,23 @@ def roc_chart(fpr: Any, tpr: Any, x: str, y: str, **rest: Any) -> Chart:
     return Chart("ROC curve", _shares(x), _shares(y), [_DIAGONAL, Line("model", fpr, tpr)], **rest)
 
 
-def classification(scored: Scored, threshold: float | None, calibrated: bool) -> dict[str, Any]:
-    levels = ScoreLevels(scored.labels, scored.scores)
+def classification(scored: Scored, threshold: float, calibrated: bool) -> dict[str, Any]:
+    # Each fold chose its own threshold, without the rows that it is measured on. A row that its
+    # fold flagged otherwise moves to that side of the model's, so that all figures agree.
+    assert scored.flags is not None
+    scores, below = scored.scores.astype(np.float64), np.nextafter(threshold, -np.inf)
+    aligned = np.where(scored.flags, np.maximum(scores, threshold), np.minimum(scores, below))
+    levels = ScoreLevels(scored.labels, aligned)
     curve = levels.curve(scored.row_weights)
     if not curve.has_both_classes:
         return {"charts": [], "control": None}
     tpr, fpr = curve.positives / curve.positives[-1], curve.negatives / curve.negatives[-1]
-    chosen = int(np.count_nonzero(levels.scores >= (0.5 if threshold is None else threshold)))
+    chosen = int(np.count_nonzero(levels.scores >= threshold))
     # Even steps along the curve leave most stops among the high scores, where teams work.
     even = np.searchsorted(3 * tpr + fpr, np.linspace(0, 4, _STOPS)).clip(max=len(tpr) - 1)
     stops = np.unique([0, *even, chosen, len(tpr) - 1])
     cuts = np.append(np.nan, levels.scores)
-    cuts[chosen] = cuts[chosen] if threshold is None else threshold
+    cuts[chosen] = threshold
     base = curve.precision[-1]
     roc = roc_chart(
         fpr[stops],
@@ -145,7 +150,7 @@ def over_time(
     second = replace(
         first,
         title="Mean score and label rate",
-        y=Axis.around("share of rows", [0, *said, *seen], percent),
+        y=Axis.around("share that is positive", [0, *said, *seen], percent),
         lines=[
             Line("label rate", middles, seen, "positive", dots=True),
             Line("mean score", middles, said, dots=True),
@@ -160,7 +165,7 @@ def time_axis(title: str, first: float, last: float, clock: Clock | None) -> Axi
     pattern = "%Y-%m-%d" if span > 6 * 86_400 else "%b %d %H:%M" if span > 600 else "%H:%M:%S"
     marks = (first + span * np.array([0.1, 0.5, 0.9])).tolist()
     if clock and not clock.dated:  # A counter's own value means nothing to a reader.
-        voice = Voice(tick=None if clock.known else clock.tick)
+        describer = Describer(tick=None if clock.known else clock.tick)
         title = f"{title}, from the start"
-        return Axis(title, first, last, lambda t: voice.duration((t - first) * 1e9), marks)
+        return Axis(title, first, last, lambda t: describer.duration((t - first) * 1e9), marks)
     return Axis(f"{title} (UTC)", first, last, lambda t: moment(t, clock, pattern), marks)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from eventsift.insight.phrases import percent
+from eventsift.pipeline.log_match import match_caution
 from eventsift.validation.metrics import Metric
 
 _FEW_POSITIVES = 100
@@ -26,7 +27,8 @@ def headline(result: dict[str, Any]) -> dict[str, str]:
         return {"look": "good", "text": top.format(**result["known_in_top"][0])}
     if metrics.get("recall") and metrics.get("precision"):
         caught, right = percent(metrics["recall"]), percent(metrics["precision"])
-        text = f"The model catches {caught} of the positives, and {right} of its flags are right."
+        text = f"The model catches {caught} of the positives, and {right} of its flags are right"
+        text += ", both by weight." if result.get("weight") else "."
         return {"look": "good", "text": text}
     rungs = {name: v for name, v in result.get("baselines", {}).items() if v is not None}
     if rungs and max(rungs.values()) >= low:
@@ -37,7 +39,7 @@ def headline(result: dict[str, Any]) -> dict[str, str]:
 
 
 def cautions(summary: dict[str, Any], leading_feature: str | None) -> list[str]:
-    found = list(summary["cautions"])
+    found = [*summary["cautions"], *match_caution(summary.get("log_match"))]
     positives = summary["data"]["positives"]
     if positives < _FEW_POSITIVES:
         found.append(

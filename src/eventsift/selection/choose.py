@@ -7,9 +7,9 @@ from eventsift.featurize.families.graph import link_bags
 from eventsift.featurize.specs import (
     Node,
     Spec,
-    in_words,
     make,
 )
+from eventsift.featurize.wording import describe
 from eventsift.selection.baselines import BASELINES, blended_rates, first_rungs
 from eventsift.selection.blending import Blend, advantage
 from eventsift.selection.contest import Contest
@@ -160,7 +160,7 @@ def _describe(trial: Trial, family: dict[Node, str]) -> list[dict[str, Any]]:
         {
             "name": node.name if isinstance(node, Spec) else node,
             "spec": _formula(node),
-            "description": node.describe() if isinstance(node, Spec) else in_words(node),
+            "description": describe(node),
             "family": family.get(node, RAW),
             "share": gain / total,
         }

@@ -15,6 +15,7 @@ from eventsift.featurize.specs import Node, Spec, make
 from eventsift.learners import Dataset, Setup, learner_class
 from eventsift.selection.inputs import Inputs
 from eventsift.tables import Column
+from eventsift.tables.sampling import sample_by_content
 from eventsift.validation.metrics import Metric, Scored, roc_curve
 
 CLASSIFIERS = ("lightgbm", "catboost", "xgboost")
@@ -73,12 +74,8 @@ class Adversary:
             raise InputError(f"--models: drift takes one of {', '.join(CLASSIFIERS)}.")
         self.columns = {column.name: column for column in columns if column.role != "set"}
         self.sizes = [min(table.height, most_rows) for table in tables]
-        drawn = [
-            pl.DataFrame([table[name] for name in self.columns]).sample(
-                size * bool(self.columns), seed=setup.seed
-            )
-            for table, size in zip(tables, self.sizes, strict=True)
-        ]
+        own = (pl.DataFrame([table[name] for name in self.columns]) for table in tables)
+        drawn = [sample_by_content(table, most_rows, setup.seed) for table in own]
         self.frame = Frame(pl.concat(drawn, how="diagonal"))
         self.engine = Engine(self.frame, threads=setup.threads)
         self.side = np.repeat([0.0, 1.0], self.sizes).astype(np.float32)

@@ -12,8 +12,9 @@ from eventsift.featurize.specs import Node
 from eventsift.featurize.staged.plan import ASKED, EVENTS, ROWS, tables_read
 from eventsift.featurize.staged.values import Worker
 from eventsift.pipeline import results
-from eventsift.pipeline.familiarity import warn_if_unfamiliar
+from eventsift.pipeline.gaps import check_gap
 from eventsift.pipeline.given_features import as_column
+from eventsift.pipeline.input_drift import warn_of_input_drift
 from eventsift.pipeline.large.staging import narrowed, shape_of
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import listed
@@ -26,9 +27,9 @@ from eventsift.spark.running import Context
 from eventsift.spark.session import opened
 from eventsift.spark.shipping import Shipped
 from eventsift.spark.writing import Destination, result
-from eventsift.tables import Source
+from eventsift.tables import TIME, Source
 
-_FAMILIARITY_SAMPLE = 20_000
+_INPUT_DRIFT_SAMPLE = 20_000
 Make = Callable[[Worker, Frame], pl.DataFrame]
 
 
@@ -46,6 +47,7 @@ def predict(
     top: int | None = None,
     out: Any = None,
     threads: int | None = None,
+    allow_gap: bool = False,
 ) -> DataFrame:
     if (rows is None) != unlabelled:
         raise InputError("Name the rows to score or give --unlabelled, one of the two.")
@@ -68,7 +70,8 @@ def predict(
             return results.picked(table.drop(ORIGIN), columns).with_columns(table[ORIGIN])
 
         nodes = model.ensemble.recipe.inputs.nodes
-        return result(_each(cluster, model, nodes, score, rows, history, events, join), destination)
+        pieces = _each(cluster, model, nodes, score, rows, history, events, join, allow_gap)
+        return result(pieces, destination)
 
 
 def model_features(
@@ -105,6 +108,7 @@ def _each(
     history: Source | None,
     events: Source | None,
     join: Any,
+    allow_gap: bool = True,
 ) -> Pieces:
     """Replay the whole history, and make a result for each piece of the rows."""
     layout, state, outside = model.layout, model.state, model.state.outside
@@ -125,8 +129,10 @@ def _each(
     read = {ROWS, EVENTS} if rows is None else tables_read(nodes, shape)
     if rows is not None:
         source = open_(rows, "the table of rows")
-        sample = layout.read_rows(source.sample(_FAMILIARITY_SAMPLE), sides, labelled=False)[0]
-        warn_if_unfamiliar(sample, model.usual)
+        sample = layout.read_rows(source.sample(_INPUT_DRIFT_SAMPLE), sides, labelled=False)[0]
+        warn_of_input_drift(sample, model.usual)
+        if layout.rows_time and not (outside or allow_gap) and history is None and events is None:
+            check_gap(model, sample[TIME].to_numpy(), {})
         inputs.append(merger.rows(source, ASKED, labelled=False))
     if ROWS in read:
         inputs.append(cluster.send(tags.STORED_ROWS, stored.rows))

@@ -20,7 +20,7 @@ from eventsift.pipeline.history import History, as_history, at_group_time
 from eventsift.pipeline.large.staging import shape_of
 from eventsift.pipeline.state import State
 from eventsift.progress import steps
-from eventsift.tables import LABEL, WEIGHT, Layout
+from eventsift.tables import LABEL, TIME, WEIGHT, Layout
 
 # Gives some of the rows to score, typed and identified, and their keys.
 type Slice = Callable[[], tuple[pl.DataFrame, pl.DataFrame]]
@@ -84,7 +84,7 @@ class LargeBatch(Batch):
             places = pl.Series(_PLACE, (turn << 32) + np.arange(rows.height))
             shelf.deal(turn, rows.with_columns(places), bucket_of(rows[UNIT].to_numpy(), count))
             named = {layout.entity, layout.group, layout.item}.difference(keys.columns)
-            read = (c for c in rows if c.name in {ROW, UNIT, LABEL, WEIGHT, *named})
+            read = (c for c in rows if c.name in {ROW, UNIT, TIME, LABEL, WEIGHT, *named})
             return compact(pl.DataFrame(list(read))), keys
 
         parts = on_disk.side_by_side(shelve, range(len(slices)), engine.threads, "Reading")

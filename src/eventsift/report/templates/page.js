@@ -7,6 +7,7 @@
   const [, positives, negatives] = stops[0];
   const count = (value) => Math.round(value).toLocaleString("en-US");
   const percent = (share) => `${(100 * share).toFixed(share > 0 && share < 0.001 ? 3 : 1)}%`;
+  const of = (whole) => (slider.dataset.weighted ? `of the weight of ${whole}` : `of ${whole}`);
   const write = (id, text) => { document.getElementById(id).textContent = text; };
 
   function place(name, x, y) {
@@ -24,13 +25,13 @@
     slider.setAttribute("aria-valuetext", cut);
     write("cut", cut);
     write("flagged", count(flagged));
-    write("flagged-note", `${percent((caught + accused) / (positives + negatives))} of all`);
+    write("flagged-note", `${percent((caught + accused) / (positives + negatives))} ${of("all rows")}`);
     write("caught", count(caught));
-    write("caught-note", `${percent(caught / positives)} of the positives`);
+    write("caught-note", `${percent(caught / positives)} ${of("the positives")}`);
     write("accused", count(accused));
-    write("accused-note", `${percent(1 - precision)} of flags, ${percent(accused / negatives)} of negatives`);
+    write("accused-note", `${percent(1 - precision)} ${of("flags")}, ${percent(accused / negatives)} ${of("negatives")}`);
     write("missed", count(Math.round(positives) - Math.round(caught)));
-    write("missed-note", `${percent(1 - caught / positives)} of the positives`);
+    write("missed-note", `${percent(1 - caught / positives)} ${of("the positives")}`);
     place("roc", accused / negatives, caught / positives);
     place("precision", caught / positives, precision);
   }

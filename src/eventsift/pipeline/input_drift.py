@@ -1,5 +1,6 @@
 """Notices when rows to score are far from those that the model was fitted on."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import polars as pl
 
 from eventsift.progress import warn
 from eventsift.tables import Column
+from eventsift.tables.sampling import sample_by_content
 
 _FEWEST_ROWS = 30
 _SAMPLE = 50_000
@@ -14,8 +16,9 @@ _MOST_VALUES = 500
 _FAR = 0.4  # The share of rows that must be unusual, beyond the usual share.
 
 
-def _some(values: pl.Series) -> pl.Series:
-    return values.gather_every(len(values) // _SAMPLE + 1)
+def _sample(rows: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
+    table = pl.DataFrame([rows[name] for name in names])
+    return table if table.height <= _SAMPLE else sample_by_content(table, _SAMPLE)
 
 
 def _numbers(values: pl.Series) -> np.ndarray:
@@ -23,9 +26,10 @@ def _numbers(values: pl.Series) -> np.ndarray:
 
 
 def usual_values(rows: pl.DataFrame, columns: list[Column]) -> dict[str, dict[str, Any]]:
-    usual = {}
-    for column in (column for column in columns if column.role != "set"):
-        values = _some(rows[column.name])
+    columns = [column for column in columns if column.role != "set"]
+    usual, sample = {}, _sample(rows, (column.name for column in columns))
+    for column in columns:
+        values = sample[column.name]
         facts: dict[str, Any] = {"empty": values.null_count() / len(values)}
         if column.role == "category":
             facts["values"] = values.drop_nulls().unique().sort().head(_MOST_VALUES).to_list()
@@ -35,11 +39,12 @@ def usual_values(rows: pl.DataFrame, columns: list[Column]) -> dict[str, dict[st
     return usual
 
 
-def warn_if_unfamiliar(rows: pl.DataFrame, usual: dict[str, dict[str, Any]]) -> None:
+def warn_of_input_drift(rows: pl.DataFrame, usual: dict[str, dict[str, Any]]) -> None:
     if rows.height < _FEWEST_ROWS:
         return
+    sample = _sample(rows, usual)
     for name, facts in usual.items():
-        if complaint := _complaint(_some(rows[name]), facts):
+        if complaint := _complaint(sample[name], facts):
             warn(f"Column {name!r} {complaint}. The scores may be worse than forecast.")
 
 
@@ -52,10 +57,8 @@ def _complaint(values: pl.Series, facts: dict[str, Any]) -> str | None:
     if "values" in facts and len(facts["values"]) < _MOST_VALUES:
         unseen = known.filter(~known.is_in(facts["values"]))
         if len(unseen) > _FAR * len(known):
-            share = len(unseen) / len(known)
-            return (
-                f"holds values not seen at fit in {share:.0%} of these rows, such as {unseen[0]!r}"
-            )
+            share, example = len(unseen) / len(values), unseen.min()
+            return f"holds values not seen at fit in {share:.0%} of these rows, such as {example!r}"
     if "range" in facts and len(numbers := _numbers(known)):
         low, high = facts["range"]
         if (share := np.mean((numbers < low) | (numbers > high))) > _FAR:
