@@ -29,8 +29,8 @@ import eventsift  # noqa: E402
 from eventsift.featurize.engine.frames import Frame  # noqa: E402
 from eventsift.pipeline.batches import prepare  # noqa: E402
 from eventsift.serve import Scorer  # noqa: E402
-from eventsift.serve.cells import Cells  # noqa: E402
-from eventsift.serve.journal import FILE, Journal  # noqa: E402
+from eventsift.serve.requests.cells import Cells  # noqa: E402
+from eventsift.serve.storage.journal import FILE, Journal  # noqa: E402
 from eventsift.simulate import SIMULATORS  # noqa: E402
 
 SINGLES, WARMING, BATCH, BUSY = 500, 100, 1000, 500_000
@@ -129,7 +129,7 @@ def take_in(scorer, rows, *, events=False):
 
     before = size()
     for piece in rows.iter_slices(50_000):
-        with scorer.live.tracks.transaction():
+        with scorer.live.store.transaction():
             cells, live = Cells.of(piece), scorer.live
             if events:
                 live.take_events(cells, live=False).settle()

@@ -23,7 +23,7 @@ from eventsift.featurize.spec_files import read_specs
 from eventsift.featurize.specs import KINDS, Spec, make, walk
 from eventsift.pipeline.model import Model
 from eventsift.serve import Scorer
-from eventsift.serve.cells import Cells
+from eventsift.serve.requests.cells import Cells
 from eventsift.tables import TIME
 
 WORDS = make("trigrams", "v")
@@ -167,7 +167,7 @@ def test_live(name, tmp_path):
         for event in own.events or ():
             scorer.add_events([event])
         for _, rows in groupby(own.asked, lambda row: row.get("g") or row.get("t", 0) // 3):
-            with live.tracks.transaction():
+            with live.store.transaction():
                 frame, change = live.take_rows(Cells.of(list(rows)), live=True)
             change.settle()
             found.append(frame.cells[live.scoring.inputs])

@@ -15,7 +15,8 @@ from serve.traffic import SECOND, model_of, one_by_one, scores, table, traffic
 
 from eventsift import InputError
 from eventsift.featurize.specs import make
-from eventsift.serve import Scorer, StoreError, export, exporting, snapshots
+from eventsift.serve import Scorer, StoreError, export
+from eventsift.serve.storage import exporting, snapshots
 
 BY = {"by": ("k",)}
 SPECS = [make("count", **BY), make("mean", make("gap", **BY), **BY), make("label_rate", **BY)]

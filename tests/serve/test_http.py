@@ -15,8 +15,8 @@ from serve.traffic import model_of, table, traffic
 import eventsift
 from eventsift.cli.main import main
 from eventsift.serve import Scorer, StoreError
-from eventsift.serve.app import create_app
-from eventsift.serve.limits import Limits
+from eventsift.serve.http.app import create_app
+from eventsift.serve.http.limits import Limits
 
 ROWS = [row | {"k": row["k"] or "c"} for row in traffic(2, 20, 100, 110)]
 ROW = {"id": "new", "t": 120, "k": "a", "v": "b", "x": 0.7}

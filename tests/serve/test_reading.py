@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from eventsift import InputError
 from eventsift.featurize.engine.digests import digest_strings, digest_text
-from eventsift.serve.cells import Cells
-from eventsift.serve.reading import Typed, read_column
+from eventsift.serve.requests.cells import Cells
+from eventsift.serve.requests.reading import TypedColumns, read_column
 from eventsift.tables import Clock, Column
 
 TEXTS = [
@@ -49,7 +49,9 @@ def outcome(read):
 def test_cells_are_read_as_in_a_file(column):
     for texts in ([text, *more] for text in TEXTS for more in ([], ["1700000001"], [None])):
         cells = Cells(len(texts), {"c": texts})
-        live = outcome(lambda c=cells: Typed(c.size, {"c": read_column(column, c)}).series("c"))
+        live = outcome(
+            lambda c=cells: TypedColumns(c.size, {"c": read_column(column, c)}).series("c")
+        )
         assert live == outcome(lambda c=cells: column.read(c.raw("c"), "c")), texts
 
 

@@ -10,7 +10,8 @@ from featurize.oracle import LABEL_SUMS, TIMED_LABELS, any_scope, past_only
 from serve.traffic import SECOND, model_of, one_by_one, scores, table, traffic
 
 from eventsift.featurize.specs import make
-from eventsift.serve import Scorer, revising
+from eventsift.serve import Scorer
+from eventsift.serve.live import late_events
 from eventsift.tables import TIME
 
 BY = {"by": ("k",)}
@@ -103,7 +104,7 @@ def test_rows_dated_inside_the_history(tmp_path):
 
 
 def test_a_very_late_row_leaves_counts_exact_beyond_those_revised(tmp_path, monkeypatch):
-    monkeypatch.setattr(revising, "MOST_REVISED", 12)
+    monkeypatch.setattr(late_events, "MAX_REVISED", 12)
     specs = [make("distinct", "v", **BY), make("mean", make("gap", **BY), **BY)]
     specs += [make(kind, "x", **SCOPES[1]) for kind in ("distinct", "spread", "decayed", "last")]
     model, late = model_of(table(TRAIN), specs, **TIMED), traffic(2, 60, -20, 50, values="abz")

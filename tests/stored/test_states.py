@@ -13,7 +13,8 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
-from eventsift.serve import Scorer, export, journal, snapshots
+from eventsift.serve import Scorer, export
+from eventsift.serve.storage import journal, snapshots
 
 STORED = Path(__file__).parent
 FOLDERS = sorted(STORED.glob("state-*/*"))

@@ -12,19 +12,19 @@ from eventsift.errors import InputError
 from eventsift.pipeline.folder import load_model
 from eventsift.pipeline.model import Model
 from eventsift.progress import say
-from eventsift.serve.answers import Answers
-from eventsift.serve.cells import Cells, Rows
-from eventsift.serve.journal import Folder, Journal
-from eventsift.serve.live import Change, Live
-from eventsift.serve.replay import Replay
-from eventsift.serve.snapshots import Snapshots, fingerprint
+from eventsift.serve.live.state import Change, LiveState
+from eventsift.serve.requests.cells import Cells, Rows
+from eventsift.serve.responses import Responses
+from eventsift.serve.storage.journal import Folder, Journal
+from eventsift.serve.storage.replay import Replay
+from eventsift.serve.storage.snapshots import Snapshots, fingerprint
 from eventsift.serve.warming import warm_up
 from eventsift.tables import Source
 from eventsift.tables.atomic import local_path
 from eventsift.tables.raw import match_column
 
-MOST_REASONS = 20
-LONGEST_KEY = 255
+MAX_REASONS = 20
+MAX_KEY_LENGTH = 255
 
 
 class KeyReused(InputError):
@@ -85,15 +85,15 @@ class Scorer:
             since = journal.last
         owner = {"digest": own, "task": task, "since": since}
         self._snapshots = Snapshots(self._folder, f"{own} {since}", journal)
-        self.live = Live(self.model, self._snapshots.load(), max_leap)
+        self.live = LiveState(self.model, self._snapshots.load(), max_leap)
         saved = max(self._snapshots.number, 0)
         self.replayed = journal.last - saved  # The requests that this start had to read again.
         Replay(self.live).run(journal.entries(saved), since)
         if owner != earlier:
             journal.note("model", owner)
-        self.answers = Answers(self.live)
+        self.responses = Responses(self.live)
         self._snapshots.save(self.live)
-        warm_up(self.live, self.answers)
+        warm_up(self.live, self.responses)
 
     @property
     def recorded(self) -> int:
@@ -110,8 +110,8 @@ class Scorer:
     ) -> list[dict[str, Any]]:
         """A dict per row, with the columns of `predict` and this many reasons (True is 3)."""
         count = 3 if reasons is True else reasons
-        if not (isinstance(count, int) and 0 <= count <= MOST_REASONS):
-            raise InputError(f"'reasons' must be true, false or a number up to {MOST_REASONS}.")
+        if not (isinstance(count, int) and 0 <= count <= MAX_REASONS):
+            raise InputError(f"'reasons' must be true, false or a number up to {MAX_REASONS}.")
         cells, layout = Cells.of(rows), self.model.layout
         others = [name for name in cells.columns if name not in layout.inputs["rows"]]
         if label := others and match_column(layout.label or "", others):
@@ -119,7 +119,7 @@ class Scorer:
 
         def work() -> tuple[Change, Any]:
             frame, change = self.live.take_rows(cells, live=True)
-            columns = self.answers.columns(frame, cells, count)
+            columns = self.responses.columns(frame, cells, count)
             change.counts.update(scored=cells.size, flagged=sum(columns.get("flag", ())))
             names, lines = list(columns), zip(*columns.values(), strict=True)
             return change, [dict(zip(names, line, strict=False)) for line in lines]
@@ -158,8 +158,10 @@ class Scorer:
         key: str | None,
         record: bool,
     ) -> Any:
-        if key is not None and not (0 < len(key) <= LONGEST_KEY and key.isprintable()):
-            raise InputError(f"'idempotency_key' must be 1 to {LONGEST_KEY} printable characters.")
+        if key is not None and not (0 < len(key) <= MAX_KEY_LENGTH and key.isprintable()):
+            raise InputError(
+                f"'idempotency_key' must be 1 to {MAX_KEY_LENGTH} printable characters."
+            )
         text = json.dumps(cells.columns, separators=(",", ":")) if record else ""
         with self._turn:
             if self._closed:
@@ -170,7 +172,7 @@ class Scorer:
                 self.counts[kind, "held"] += cells.size
                 return json.loads(earlier[2])
             began = time.perf_counter()
-            with self.live.tracks.transaction(keep=record):
+            with self.live.store.transaction(keep=record):
                 change, answer = work()
                 if record:
                     self._journal.append(kind, cells.size, text, key, answer)

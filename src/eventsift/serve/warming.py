@@ -5,15 +5,15 @@ from contextlib import suppress
 import numpy as np
 
 from eventsift.errors import InputError
-from eventsift.serve.answers import Answers
-from eventsift.serve.catalogue import HELD_ROWS
-from eventsift.serve.cells import Cells
-from eventsift.serve.identity import enter
-from eventsift.serve.live import Live
+from eventsift.serve.compute.streams import HELD_ROWS
+from eventsift.serve.live.identity import enter
+from eventsift.serve.live.state import LiveState
+from eventsift.serve.requests.cells import Cells
+from eventsift.serve.responses import Responses
 from eventsift.tables import Column
 
 
-def _made_up(live: Live, where: str, size: int) -> Cells:
+def _sample_request(live: LiveState, where: str, size: int) -> Cells:
     """Rows of the history, as far as it kept their fields."""
     history, layout = live.model.state.history, live.layout
     table = history.rows if where == "rows" else history.events
@@ -34,15 +34,15 @@ def _made_up(live: Live, where: str, size: int) -> Cells:
     return Cells(table.height, columns, dict(columns))
 
 
-def warm_up(live: Live, answers: Answers) -> None:
+def warm_up(live: LiveState, responses: Responses) -> None:
     key, first = np.ones(1, np.uint64), np.arange(1)
-    with live.tracks.transaction(keep=False):  # The rows below may be held, and write nothing.
-        enter(live.tracks, HELD_ROWS, key, first, first)
-        live.tracks.following(HELD_ROWS, 0, key, first, 0, 1)
+    with live.store.transaction(keep=False):  # The rows below may be held, and write nothing.
+        enter(live.store, HELD_ROWS, key, first, first)
+        live.store.following(HELD_ROWS, 0, key, first, 0, 1)
     for size in (1, 2):  # One row has other memory layouts than several.
-        with suppress(InputError), live.tracks.transaction(keep=False):
-            cells = _made_up(live, "rows", size)
-            answers.columns(live.take_rows(cells, live=True)[0], cells, 0)
-        if "events" in live.readers and (cells := _made_up(live, "events", size)).size:
-            with suppress(InputError), live.tracks.transaction(keep=False):
+        with suppress(InputError), live.store.transaction(keep=False):
+            cells = _sample_request(live, "rows", size)
+            responses.columns(live.take_rows(cells, live=True)[0], cells, 0)
+        if "events" in live.readers and (cells := _sample_request(live, "events", size)).size:
+            with suppress(InputError), live.store.transaction(keep=False):
                 live.take_events(cells, live=True)

@@ -13,13 +13,13 @@ import numpy as np
 
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.specs import Measure, Node, Spec, expanded, make
-from eventsift.serve import parsing, steps
-from eventsift.serve.catalogue import Track
-from eventsift.serve.engine import LiveEngine
-from eventsift.serve.frames import Asked
-from eventsift.serve.nodes import Key, is_aggregate, is_arithmetic
-from eventsift.serve.scopes import Grouped
-from eventsift.serve.steps import Item, Step
+from eventsift.serve.compute import parsing, steps
+from eventsift.serve.compute.engine import LiveEngine
+from eventsift.serve.compute.frames import RequestFrame
+from eventsift.serve.compute.nodes import Key, is_aggregate, is_arithmetic
+from eventsift.serve.compute.scopes import Grouped
+from eventsift.serve.compute.steps import Item, Step
+from eventsift.serve.compute.streams import Stream
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Plan:
 
     def __init__(self, engine: LiveEngine, where: str, feeds: tuple[str, ...]) -> None:
         self._engine, self._where, self._feeds = engine, where, feeds
-        self._catalogue, self._shape = engine.catalogue, engine.catalogue.shape
+        self._schema, self._shape = engine.schema, engine.schema.shape
         self._slots: dict[Hashable, Slot] = {}
         self._groups: dict[tuple[int, Callable[..., Step], Hashable], list[Item]] = {}
         self._steps: list[tuple[int, Step]] = []
@@ -93,10 +93,10 @@ class Plan:
     def value(self, node: Node, keyed: bool) -> Slot:
         return self.digest(node) if keyed else self.number(node)
 
-    def stored(self, track: Track) -> list[Slot]:
-        """What an event writes to a track: its key, then its values."""
-        values = [self.value(*value) for value in track.values]
-        return [self.key(track.key), *values]
+    def stored(self, stream: Stream) -> list[Slot]:
+        """What an event writes to a stream: its key, then its values."""
+        values = [self.value(*value) for value in stream.values]
+        return [self.key(stream.key), *values]
 
     def key(self, nodes: Key) -> Slot:
         if len(nodes) == 1:
@@ -112,16 +112,16 @@ class Plan:
         subject = self._engine.digests(column, fitted)
         return self._add(("unseen", column), steps.unseen, None, subject, [self.digest(column)])
 
-    def write(self, track: Track) -> Slot:
+    def write(self, stream: Stream) -> Slot:
         """The slot takes each event's ordinal."""
-        if track not in self._slots:
-            self._add(track, steps.write, track.feed, track, self.stored(track))
-        return self._slots[track]
+        if stream not in self._slots:
+            self._add(stream, steps.write, stream.feed, stream, self.stored(stream))
+        return self._slots[stream]
 
     def write_all(self) -> None:
-        for track in list(self._catalogue.tracks.values()):
-            if track.feed in self._feeds:
-                self.write(track)
+        for stream in list(self._schema.streams.values()):
+            if stream.feed in self._feeds:
+                self.write(stream)
 
     def _text(self, node: Node) -> Slot:
         node = expanded(node)
@@ -147,22 +147,22 @@ class Plan:
         return self._add(name, steps.by_engine, name[0], node, [], after=self._ready_for(node))
 
     def _aggregate(self, name: tuple[str, Node], spec: Spec) -> Slot | None:
-        catalogue = self._catalogue
+        schema = self._schema
         if spec.source == "group":
             if not Grouped.answers(spec):
                 return None
             inputs = [self.key(spec.by), *map(self.number, spec.of)]
             return self._add(name, steps.in_groups, (spec.kind, spec.arg), spec, inputs)
         if spec.traits.measure is Measure.ORDINAL and spec.whole:
-            return self.write(catalogue.arrivals(spec.by))
-        if spec in catalogue.measures and self._shape.in_the_past(spec, self._where):
-            track = catalogue.measures[spec].track
+            return self.write(schema.arrivals(spec.by))
+        if spec in schema.addresses and self._shape.in_the_past(spec, self._where):
+            stream = schema.addresses[spec].stream
             if spec.traits.measure is Measure.ORDINAL:
-                return self.write(track)
-            after = self.write(track).level if track.feed in self._feeds else 0
+                return self.write(stream)
+            after = self.write(stream).level if stream.feed in self._feeds else 0
             alike = spec.kind, spec.arg, spec.half_life, name[0]
             return self._add(name, steps.in_the_past, alike, spec, [self.key(spec.by)], after)
-        frozen = catalogue.feed(spec) != "events" and not self._shape.timed("rows")
+        frozen = schema.feed(spec) != "events" and not self._shape.timed("rows")
         if frozen and not spec.on and self._where == "rows":
             return self._add(name, steps.frozen, spec.source == "labels", spec, [self.key(spec.by)])
         return None
@@ -172,9 +172,9 @@ class Plan:
         spec = expanded(node)
         if isinstance(spec, str):
             return 0
-        measure = self._catalogue.measures.get(spec)
-        fed = measure is not None and measure.track.feed in self._feeds
-        own = self.write(measure.track).level if measure and fed else 0
+        measure = self._schema.addresses.get(spec)
+        fed = measure is not None and measure.stream.feed in self._feeds
+        own = self.write(measure.stream).level if measure and fed else 0
         inputs = spec.by if is_aggregate(spec) and spec.source != "group" else spec.scoring_inputs
         return max([own, *map(self._ready_for, inputs)])
 
@@ -185,7 +185,7 @@ class Plan:
         self._groups.clear()
         return self
 
-    def run(self, engine: LiveEngine, frame: Asked, given: np.ndarray | None = None) -> None:
+    def run(self, engine: LiveEngine, frame: RequestFrame, given: np.ndarray | None = None) -> None:
         """`given` fills the slots that were given, in their order."""
         frame.cells = np.empty((self._size, len(frame)))
         frame.bits, frame.slots = frame.cells.view(np.uint64), self._named

@@ -9,9 +9,9 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.pipeline.folder import load_model
 from eventsift.pipeline.model import Model
-from eventsift.serve.cells import Cells
-from eventsift.serve.identity import labels_have_keys, rows_have_keys
-from eventsift.serve.journal import Folder, read_journal
+from eventsift.serve.live.identity import labels_have_keys, rows_have_keys
+from eventsift.serve.requests.cells import Cells
+from eventsift.serve.storage.journal import Folder, read_journal
 from eventsift.tables import Layout, as_text, write_table
 from eventsift.tables.atomic import local_path
 from eventsift.tables.raw import match_column

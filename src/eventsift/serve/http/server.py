@@ -8,9 +8,9 @@ from typing import Any
 from eventsift.errors import InputError
 from eventsift.pipeline.model import Model
 from eventsift.progress import say
-from eventsift.serve.journal import Folder
-from eventsift.serve.limits import TOKEN_VARIABLE, Limits
+from eventsift.serve.http.limits import TOKEN_VARIABLE, Limits
 from eventsift.serve.scorer import Scorer
+from eventsift.serve.storage.journal import Folder
 
 
 def serve(
@@ -30,7 +30,7 @@ def serve(
     try:
         import uvicorn
 
-        from eventsift.serve.app import create_app
+        from eventsift.serve.http.app import create_app
     except ModuleNotFoundError as error:
         raise InputError(
             f"The service needs {error.name}. In a clone of eventsift, run: "

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 
-class Log:
+class WholeLog:
     def __init__(self, fitted: pl.DataFrame) -> None:
         self._parts = [fitted.rechunk()]
 

@@ -18,13 +18,13 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.requests import ClientDisconnect
 
 from eventsift.errors import InputError
-from eventsift.serve.gate import Gate
-from eventsift.serve.journal import StoreError
-from eventsift.serve.limits import Limits
-from eventsift.serve.metrics import Metrics
-from eventsift.serve.schemas import SCORE_OPTIONS, operations
+from eventsift.serve.http.auth import AuthMiddleware
+from eventsift.serve.http.limits import Limits
+from eventsift.serve.http.metrics import Metrics
+from eventsift.serve.http.schemas import SCORE_OPTIONS, operations
+from eventsift.serve.requests.sides import UnknownTable
 from eventsift.serve.scorer import KeyReused, Scorer
-from eventsift.serve.sides import UnknownTable
+from eventsift.serve.storage.journal import StoreError
 
 # Fractions stay as they were typed, since a float would round a long timestamp.
 _DECODER = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None)
@@ -85,7 +85,7 @@ def create_app(scorer: Scorer, limits: Limits | None = None) -> FastAPI:
         scorer.close()
 
     app = FastAPI(title="eventsift", version=version("eventsift"), lifespan=lifespan)
-    app.add_middleware(Gate, token=allowed.token)
+    app.add_middleware(AuthMiddleware, token=allowed.token)
 
     async def answer(route: str, request: Request, act: Callable[..., Any]) -> Response:
         began, status = time.perf_counter(), 500
@@ -128,7 +128,7 @@ def create_app(scorer: Scorer, limits: Limits | None = None) -> FastAPI:
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
-        """Answers once the state is loaded. It needs no token."""
+        """Responses once the state is loaded. It needs no token."""
         return {"status": "ok"}
 
     @app.get("/metrics", response_class=PlainTextResponse)

@@ -16,8 +16,8 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import combine, digest_numbers, digest_strings
 from eventsift.featurize.engine.sweep import NEVER
-from eventsift.serve.cells import Cells, Texts
-from eventsift.serve.sides import LiveSides
+from eventsift.serve.requests.cells import Cells, Texts
+from eventsift.serve.requests.sides import LiveSides
 from eventsift.tables import TIME, Clock, Column, Layout
 from eventsift.tables.joins import Target
 
@@ -37,7 +37,7 @@ _TICKS = re.compile(r"(?:\0[0-9]{1,19}(?:\.[0-9]{1,9})?)+\0")
 _ISO = re.compile(r"(?:\0(?:19|20)\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?Z?)+\0", re.ASCII)
 
 
-class Typed:
+class TypedColumns:
     """Columns by name: lists of text, floats (NaN is empty), or times (NEVER is empty)."""
 
     def __init__(self, size: int, columns: dict[str, Any]) -> None:
@@ -85,7 +85,7 @@ class Reader:
             names[layout.entity] = names.pop(layout.events_entity)
         self.outputs = names | ({TIME: self.time} if self.time else {})
 
-    def read(self, cells: Cells) -> Typed:
+    def read(self, cells: Cells) -> TypedColumns:
         columns = {column.name: read_column(column, cells) for column in self.own}
         self._require(columns, cells)
         for join, brings in self._joins:
@@ -99,7 +99,7 @@ class Reader:
                     f"/tables/{join.name} first."
                 )
             columns |= found
-        return Typed(cells.size, {name: columns[own] for name, own in self.outputs.items()})
+        return TypedColumns(cells.size, {name: columns[own] for name, own in self.outputs.items()})
 
     def _require(self, columns: dict[str, Any], cells: Cells) -> None:
         if blank := _first_blank(columns, self.required):

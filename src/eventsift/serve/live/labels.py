@@ -6,11 +6,11 @@ import numpy as np
 
 from eventsift.featurize.engine.evaluator import Engine
 from eventsift.featurize.specs import Node, expanded, reads_labels
-from eventsift.serve.engine import LiveEngine
-from eventsift.serve.frames import Asked
-from eventsift.serve.lines import UNKNOWN, Lines
-from eventsift.serve.plan import Plan
-from eventsift.serve.reading import Typed
+from eventsift.serve.compute.engine import LiveEngine
+from eventsift.serve.compute.frames import RequestFrame
+from eventsift.serve.compute.plan import Plan
+from eventsift.serve.live.records import UNKNOWN, Records
+from eventsift.serve.requests.reading import TypedColumns
 from eventsift.tables import LABEL, TIME
 
 
@@ -23,13 +23,13 @@ def _label_free(node: Node) -> Iterator[Node]:
             yield from _label_free(one)
 
 
-class Ledger:
+class LabelRecords:
     """A line per row, as bits: its label, its keys, its numbers, then its time."""
 
     def __init__(self, engine: LiveEngine) -> None:
-        tracks = [track for track in engine.catalogue.tracks.values() if track.feed == "labels"]
-        values = (node for track in tracks for node, _ in track.values)
-        self._keys = list(dict.fromkeys(track.key for track in tracks))
+        streams = [stream for stream in engine.schema.streams.values() if stream.feed == "labels"]
+        values = (node for stream in streams for node, _ in stream.values)
+        self._keys = list(dict.fromkeys(stream.key for stream in streams))
         self._numbers = list(dict.fromkeys(one for node in values for one in _label_free(node)))
         self._plan = plan = Plan(engine, "rows", ("labels",))
         plan.given(("number", LABEL))
@@ -39,7 +39,7 @@ class Ledger:
             plan.given(("number", node))
         plan.write_all()
         plan.finish()
-        self.lines = Lines(engine.tracks, len(self._keys) + len(self._numbers) + 2)
+        self.lines = Records(engine.store, len(self._keys) + len(self._numbers) + 2)
 
     def slots(self, plan: Plan) -> list[int]:
         """Have a plan for rows compute what `add` takes."""
@@ -51,7 +51,7 @@ class Ledger:
         columns += [*(engine.numbers(node, rows) for node in self._numbers), rows.array(TIME)]
         self.lines.fill(columns)
 
-    def add(self, frame: Asked, slots: list[int]) -> None:
+    def add(self, frame: RequestFrame, slots: list[int]) -> None:
         columns = (
             np.full(len(frame), UNKNOWN),
             frame.bits[slots],
@@ -60,14 +60,16 @@ class Ledger:
         self.lines.add(np.vstack(columns).T[frame.fresh])
 
     def release(self, engine: LiveEngine, places: np.ndarray, labels: np.ndarray) -> None:
-        """Put labels in the tracks, in place of the old ones."""
+        """Put labels in the streams, in place of the old ones."""
         old = self.lines[places]
         changed = old[:, 0].view(np.float64) != labels
         old, new = old[changed], old[changed]
         new[:, 0] = labels[changed].view(np.uint64)
         for lines, adding in ((old[~np.isnan(old[:, 0].view(np.float64))], False), (new, True)):
             if len(lines):
-                frame = Asked(Typed(len(lines), {TIME: lines[:, -1].copy().view(np.int64)}), "rows")
+                frame = RequestFrame(
+                    TypedColumns(len(lines), {TIME: lines[:, -1].copy().view(np.int64)}), "rows"
+                )
                 frame.fresh, frame.adding = frame.order, adding
                 self._plan.run(engine, frame, lines[:, :-1].T)
         self.lines.change(places[changed], new)

@@ -6,7 +6,7 @@ import numpy as np
 
 from eventsift.errors import InputError
 from eventsift.pipeline.history import History
-from eventsift.serve.cells import Cells
+from eventsift.serve.requests.cells import Cells
 from eventsift.tables import TIME, Layout, describe_duration
 from eventsift.tables.durations import LONGEST
 
@@ -14,7 +14,7 @@ _DAY = 86_400 * 10**9
 _ROOM = LONGEST // 64  # Left for a label's delay.
 
 
-class Watch:
+class TimeGuard:
     def __init__(self, layout: Layout, history: History, max_leap: str | float | None) -> None:
         tables = {"rows": history.rows, "events": history.events}
         times = {k: t[TIME].to_numpy() for k, t in tables.items() if t is not None and TIME in t}

@@ -19,7 +19,7 @@ type Texts = list[str | None]
 type Row = Mapping[str, Any]
 type Rows = Iterable[Row] | Any  # Or anything that `predict` reads.
 
-MOST_FIELDS = 2000
+MAX_FIELDS = 2000
 NAME = "the request"
 _TEXT = {str, type(None)}
 
@@ -90,22 +90,22 @@ def _by_column(rows: list[Any] | tuple[Any, ...]) -> tuple[dict[str, Any], dict[
     for place, row in enumerate(rows):
         if type(row) is not dict and not isinstance(row, Mapping):
             raise InputError(f"{NAME}, row {place + 1} of 'rows' is not an object of fields.")
-    if rows and len({*map(len, rows)}) == 1 and 1 < len(rows[0]) <= MOST_FIELDS:
+    if rows and len({*map(len, rows)}) == 1 and 1 < len(rows[0]) <= MAX_FIELDS:
         try:
             columns = zip(*map(itemgetter(*rows[0]), rows), strict=True)
             return dict(zip(rows[0], columns, strict=True)), {}
         except KeyError:
             pass
     names = dict.fromkeys(name for row in rows for name in row)
-    if len(names) > MOST_FIELDS:
-        raise InputError(f"{NAME} has {len(names):,} fields. The limit is {MOST_FIELDS:,}.")
+    if len(names) > MAX_FIELDS:
+        raise InputError(f"{NAME} has {len(names):,} fields. The limit is {MAX_FIELDS:,}.")
     lacking = {n: next((at for at, row in enumerate(rows) if n not in row), -1) for n in names}
     given = {name: [row.get(name) for row in rows] for name in names}
     return given, {name: row for name, row in lacking.items() if row >= 0}
 
 
 def _flattened(row: Row, prefix: str, depth: int) -> Iterable[tuple[str, Any]]:
-    """Records become `outer.inner` fields, as in a JSON Lines file."""
+    """Records become `outer.inner` fields, as in a JSON Records file."""
     if depth > DEEPEST_NESTING:
         raise InputError(f"{NAME}: the field {prefix[:80]!r} is nested too deep. Flatten it.")
     for name, value in row.items():

@@ -12,13 +12,13 @@ from eventsift.featurize.engine.frames import HELD
 from eventsift.featurize.engine.labels import FOLDS
 from eventsift.featurize.engine.store import Queries, Stored
 from eventsift.featurize.engine.sweep import NEVER
-from eventsift.serve.engine import LiveEngine
-from eventsift.serve.frames import Asked
-from eventsift.serve.frozen import Lookups, Table, frozen_table, lookup_table, unseen_table
-from eventsift.serve.scopes import Grouped
+from eventsift.serve.compute.engine import LiveEngine
+from eventsift.serve.compute.frames import RequestFrame
+from eventsift.serve.compute.frozen import Lookups, Table, frozen_table, lookup_table, unseen_table
+from eventsift.serve.compute.scopes import Grouped
 from eventsift.tables import TIME
 
-type Step = Callable[[LiveEngine, Asked], None]
+type Step = Callable[[LiveEngine, RequestFrame], None]
 
 
 class Item(NamedTuple):
@@ -36,18 +36,18 @@ def _inputs(items: list[Item]) -> list[np.ndarray]:
     return [np.array(slots) for slots in zip(*(item.inputs for item in items), strict=True)]
 
 
-def _put(frame: Asked, outs: np.ndarray, values: np.ndarray) -> None:
+def _put(frame: RequestFrame, outs: np.ndarray, values: np.ndarray) -> None:
     (frame.bits if values.dtype == np.uint64 else frame.cells)[outs] = values.reshape(len(outs), -1)
 
 
-def _apart(digests: np.ndarray, frame: Asked) -> np.ndarray:
+def _per_item(digests: np.ndarray, frame: RequestFrame) -> np.ndarray:
     """Keys laid end to end, changed so that no two items share one."""
     items = np.arange(1, len(digests) // len(frame) + 1, dtype=np.uint64)
     return combine([digests, items.repeat(len(frame))])
 
 
 def column(engine: LiveEngine, items: list[Item]) -> Step:
-    def run(engine: LiveEngine, frame: Asked) -> None:
+    def run(engine: LiveEngine, frame: RequestFrame) -> None:
         for name, out, _ in items:
             held = frame.array(name)
             if held.dtype == np.int64:
@@ -58,7 +58,7 @@ def column(engine: LiveEngine, items: list[Item]) -> Step:
 
 
 def digest_of_column(engine: LiveEngine, items: list[Item]) -> Step:
-    def run(engine: LiveEngine, frame: Asked) -> None:
+    def run(engine: LiveEngine, frame: RequestFrame) -> None:
         digests = frame.typed.text_digests
         for name, out, _ in items:
             frame.bits[out] = digests[name]
@@ -69,7 +69,7 @@ def digest_of_column(engine: LiveEngine, items: list[Item]) -> Step:
 def digest_of_text(engine: LiveEngine, items: list[Item]) -> Step:
     outs = _outs(items)
 
-    def run(engine: LiveEngine, frame: Asked) -> None:
+    def run(engine: LiveEngine, frame: RequestFrame) -> None:
         texts = chain.from_iterable(frame.texts[item.subject] for item in items)
         _put(frame, outs, digest_strings(list(texts)))
 
@@ -84,7 +84,7 @@ def digest_of_number(engine: LiveEngine, items: list[Item]) -> Step:
 def key(engine: LiveEngine, items: list[Item]) -> Step:
     outs, parts = _outs(items), _inputs(items)
 
-    def run(engine: LiveEngine, frame: Asked) -> None:
+    def run(engine: LiveEngine, frame: RequestFrame) -> None:
         if parts:
             _put(frame, outs, combine([frame.bits.take(slots, 0).ravel() for slots in parts]))
         else:
@@ -98,10 +98,10 @@ def derive(engine: LiveEngine, items: list[Item]) -> Step:
     keyed = [taken == "key" for _, taken in spec.taken]
     compute, inputs = spec.traits.run, list(zip(_inputs(items), keyed, strict=True))
 
-    def run(engine: LiveEngine, frame: Asked) -> None:
+    def run(engine: LiveEngine, frame: RequestFrame) -> None:
         given = [(frame.bits if k else frame.cells).take(slots, 0).ravel() for slots, k in inputs]
         if spec.traits.in_group:
-            given[-1] = _apart(given[-1], frame)
+            given[-1] = _per_item(given[-1], frame)
         _put(frame, outs, compute(spec, *given))
 
     return run
@@ -130,14 +130,14 @@ def frozen(engine: LiveEngine, items: list[Item]) -> Step:
     ]
     exactly = by_engine(engine, items)
 
-    def run(engine: LiveEngine, frame: Asked) -> None:
+    def run(engine: LiveEngine, frame: RequestFrame) -> None:
         if of_labels and (engine.own_fold(frame) < FOLDS).any():
             return exactly(engine, frame)
         tables[0].fill(frame.cells)
         if not of_labels and (held := frame.array(HELD)).any():
-            of_strangers = frame.cells[outs]
+            not_held = frame.cells[outs]
             tables[1].fill(frame.cells)
-            frame.cells[outs] = np.where(held, frame.cells[outs], of_strangers)
+            frame.cells[outs] = np.where(held, frame.cells[outs], not_held)
 
     return run
 
@@ -146,22 +146,22 @@ def in_groups(engine: LiveEngine, items: list[Item]) -> Step:
     outs, (keys, *values) = _outs(items), _inputs(items)
     spec = items[0].subject
 
-    def run(engine: LiveEngine, frame: Asked) -> None:
+    def run(engine: LiveEngine, frame: RequestFrame) -> None:
         numbers = frame.cells.take(values[0], 0).ravel() if values else None
-        scope = Grouped(spec, _apart(frame.bits.take(keys, 0).ravel(), frame), numbers)
+        scope = Grouped(spec, _per_item(frame.bits.take(keys, 0).ravel(), frame), numbers)
         _put(frame, outs, spec.traits.run(scope))
 
     return run
 
 
 def in_the_past(engine: LiveEngine, items: list[Item]) -> Step:
-    spec, outs, catalogue = items[0].subject, _outs(items), engine.catalogue
-    jobs = np.array([catalogue.job(engine.tracks, one, inputs[0]) for one, _, inputs in items])
+    spec, outs, schema = items[0].subject, _outs(items), engine.schema
+    jobs = np.array([schema.job(engine.store, one, inputs[0]) for one, _, inputs in items])
     reduce = spec.traits.run
 
-    def run(engine: LiveEngine, frame: Asked) -> None:
+    def run(engine: LiveEngine, frame: RequestFrame) -> None:
         queries = Queries(jobs, frame.cells, frame.array(TIME), frame.order)
-        _put(frame, outs, reduce(Stored(spec, engine.tracks, queries)))
+        _put(frame, outs, reduce(Stored(spec, engine.store, queries)))
 
     return run
 
@@ -169,20 +169,20 @@ def in_the_past(engine: LiveEngine, items: list[Item]) -> Step:
 def write(engine: LiveEngine, items: list[Item]) -> Step:
     feed, outs = items[0].subject.feed, _outs(items)
     jobs = np.zeros((len(items), 2 + max(len(item.inputs) for item in items)), np.int64)
-    for job, (track, out, inputs) in zip(jobs, items, strict=True):
-        job[: 2 + len(inputs)] = track.number, out, *inputs
+    for job, (stream, out, inputs) in zip(jobs, items, strict=True):
+        job[: 2 + len(inputs)] = stream.number, out, *inputs
 
-    def run(engine: LiveEngine, frame: Asked) -> None:
+    def run(engine: LiveEngine, frame: RequestFrame) -> None:
         frame.cells[outs] = np.nan
         times = frame.places if feed == "arrivals" else frame.array(TIME)
         times = engine.release.times(times) if feed == "labels" else times
-        engine.tracks.write(jobs, frame.cells, times, frame.fresh, adding=frame.adding)
+        engine.store.write(jobs, frame.cells, times, frame.fresh, adding=frame.adding)
 
     return run
 
 
 def by_engine(engine: LiveEngine, items: list[Item]) -> Step:
-    def run(engine: LiveEngine, frame: Asked) -> None:
+    def run(engine: LiveEngine, frame: RequestFrame) -> None:
         for spec, out, _ in items:
             value = engine.plain(spec, frame, numeric=False)
             (frame.bits if value.dtype == np.uint64 else frame.cells)[out] = value

@@ -13,7 +13,7 @@ from eventsift.featurize.engine.digests import digest_strings, digest_text, enco
 from eventsift.featurize.engine.evaluator import SetColumn
 from eventsift.featurize.engine.sweep import FOREVER, NEVER, Timeline
 from eventsift.pipeline.history import set_columns
-from eventsift.serve.cells import Cells, Texts
+from eventsift.serve.requests.cells import Cells, Texts
 from eventsift.tables import TIME, Layout, Sides
 from eventsift.tables.joins import KEY, Join
 from eventsift.tables.raw import listing

@@ -11,9 +11,9 @@ from eventsift.featurize.engine.frames import ROW, UNIT
 from eventsift.insight.reasons import Explainer
 from eventsift.learners import Dataset
 from eventsift.pipeline.batch import Batch
-from eventsift.serve.cells import Cells
-from eventsift.serve.frames import Asked
-from eventsift.serve.live import Live
+from eventsift.serve.compute.frames import RequestFrame
+from eventsift.serve.live.state import LiveState
+from eventsift.serve.requests.cells import Cells
 from eventsift.tables import LABEL
 from eventsift.validation.ranking import rank_in_groups
 
@@ -26,8 +26,8 @@ def _ranks(scores: np.ndarray, groups: np.ndarray, ties: np.ndarray) -> np.ndarr
     return rank_in_groups(scores, groups, ties)
 
 
-class Answers:
-    def __init__(self, live: Live) -> None:
+class Responses:
+    def __init__(self, live: LiveState) -> None:
         self._live, self._ensemble = live, live.model.ensemble
         inputs = self._ensemble.recipe.inputs
         nothing = np.empty((0, len(live.scoring.inputs)), np.float32)
@@ -35,7 +35,7 @@ class Answers:
         self.last = "rank" if self._ensemble.recipe.threshold is None else "flag"
         self.keys = {k: f"{k}_key" if k in ("score", self.last) else k for k in live.layout.keys}
 
-    def dataset(self, frame: Asked) -> Dataset:
+    def dataset(self, frame: RequestFrame) -> Dataset:
         live, inputs = self._live, self._ensemble.recipe.inputs
         matrix = frame.cells.take(live.scoring.inputs, 0).clip(-_LARGEST, _LARGEST)
         numbers, codes = matrix[: len(inputs.features)], matrix[len(inputs.features) :]
@@ -46,7 +46,7 @@ class Answers:
             links=inputs.linked(live.engine, frame, self._ensemble.graph_nodes),
         )
 
-    def columns(self, frame: Asked, cells: Cells, reasons: int) -> dict[str, Any]:
+    def columns(self, frame: RequestFrame, cells: Cells, reasons: int) -> dict[str, Any]:
         """Those of `predict`, then those of `explain` if there are to be reasons."""
         own, columns = self._live.layout.inputs["rows"], {}
         for key, name in self.keys.items():

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from eventsift.serve.identity import labels_have_keys
-from eventsift.serve.limits import Limits
-from eventsift.serve.scorer import LONGEST_KEY, MOST_REASONS, Scorer
+from eventsift.serve.http.limits import Limits
+from eventsift.serve.live.identity import labels_have_keys
+from eventsift.serve.scorer import MAX_KEY_LENGTH, MAX_REASONS, Scorer
 
 Schema = dict[str, Any]
 
@@ -22,13 +22,13 @@ _ERRORS = {
 _KEY = {
     "type": "string",
     "minLength": 1,
-    "maxLength": LONGEST_KEY,
+    "maxLength": MAX_KEY_LENGTH,
     "description": "A request sent again with the same key counts once, and gets the same answer.",
 }
 SCORE_OPTIONS = {
     "record": {"type": "boolean", "default": True, "description": "Add the rows to the history."},
     "reasons": {
-        "anyOf": [{"type": "boolean"}, {"type": "integer", "minimum": 0, "maximum": MOST_REASONS}],
+        "anyOf": [{"type": "boolean"}, {"type": "integer", "minimum": 0, "maximum": MAX_REASONS}],
         "default": False,
         "description": "How many reasons to give for each score. True is 3.",
     },
@@ -70,9 +70,9 @@ def operations(scorer: Scorer, limits: Limits) -> dict[str, Schema]:
     named_by: dict[str, Any] = roles["rows"]
     if labels_have_keys(layout):
         named_by = {key: named_by[key] for key in layout.keys}
-    scored: Schema = {name: {} for name in scorer.answers.keys.values()} | {
+    scored: Schema = {name: {} for name in scorer.responses.keys.values()} | {
         "score": {"type": "number"},
-        scorer.answers.last: {"type": "integer"},
+        scorer.responses.last: {"type": "integer"},
     }
     tables = [
         _cells(dict.fromkeys(side.fields, f"of the table {name}"))

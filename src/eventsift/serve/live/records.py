@@ -1,4 +1,4 @@
-"""A line of 64-bit words for each recorded row. Changes are taken back with the tracks'."""
+"""A line of 64-bit words for each recorded row. Changes are taken back with the streams'."""
 
 import numpy as np
 
@@ -7,9 +7,9 @@ from eventsift.featurize.engine.store import EventStore
 UNKNOWN = np.array(np.nan).view(np.uint64)
 
 
-class Lines:
-    def __init__(self, tracks: EventStore, width: int) -> None:
-        self._tracks, self._lines, self._size = tracks, np.empty((0, width), np.uint64), 0
+class Records:
+    def __init__(self, store: EventStore, width: int) -> None:
+        self._store, self._lines, self._size = store, np.empty((0, width), np.uint64), 0
 
     def __getitem__(self, places: np.ndarray) -> np.ndarray:
         return self._lines[places]
@@ -24,11 +24,11 @@ class Lines:
             lines[:start] = self._lines[:start]
             self._lines = lines
         self._lines[start:stop], self._size = new, stop
-        self._tracks.on_rollback(lambda: setattr(self, "_size", start))
+        self._store.on_rollback(lambda: setattr(self, "_size", start))
 
     def change(self, places: np.ndarray, new: np.ndarray) -> None:
         old, self._lines[places] = self._lines[places], new
-        self._tracks.on_rollback(lambda: self._lines.__setitem__(places, old))
+        self._store.on_rollback(lambda: self._lines.__setitem__(places, old))
 
     def saved(self) -> np.ndarray:
         return self._lines[: self._size].copy()

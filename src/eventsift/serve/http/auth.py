@@ -6,10 +6,10 @@ from urllib.parse import urlsplit
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from eventsift.serve.limits import is_loopback
+from eventsift.serve.http.limits import is_loopback
 
 
-class Gate:
+class AuthMiddleware:
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self._app, self._token = app, token.encode() if token else None
 

@@ -7,11 +7,11 @@ import polars as pl
 
 from eventsift.featurize.kinds.text import is_expression, read_together
 from eventsift.featurize.specs import expanded
-from eventsift.serve.engine import LiveEngine
-from eventsift.serve.frames import Asked
-from eventsift.serve.steps import Item, Step
+from eventsift.serve.compute.engine import LiveEngine
+from eventsift.serve.compute.frames import RequestFrame
+from eventsift.serve.compute.steps import Item, Step
 
-_MOST_TEXTS, _MOST_CHARACTERS = 20_000, 4_000_000  # Remembered for each kind.
+_MAX_TEXTS, _MAX_CHARACTERS = 20_000, 4_000_000  # Remembered for each kind.
 _FEW = 32
 
 
@@ -27,8 +27,8 @@ class _Readings:
         self._asked: list[Any] = []
         self._characters = 0
 
-    def unknown(self, frame: Asked) -> list[Any]:
-        if len(self._known) > _MOST_TEXTS or self._characters > _MOST_CHARACTERS:
+    def unknown(self, frame: RequestFrame) -> list[Any]:
+        if len(self._known) > _MAX_TEXTS or self._characters > _MAX_CHARACTERS:
             self._known, self._characters = {None: None}, 0
         self._asked = []
         for nodes in self._inputs:
@@ -45,7 +45,7 @@ class _Readings:
         self._known.update(zip(texts, readings, strict=False))
         self._characters += sum(map(len, texts if self._single else map(str, texts)))
 
-    def answer(self, frame: Asked) -> None:
+    def answer(self, frame: RequestFrame) -> None:
         found, size = list(map(self._known.__getitem__, self._asked)), len(frame)
         if self._entry.gives == "key":
             for at, item in enumerate(self._items):
@@ -60,7 +60,7 @@ def parse(engine: LiveEngine, items: list[Item]) -> Step:
         alike.setdefault((item.subject.kind, item.subject.arg), []).append(item)
     kinds = list(map(_Readings, alike.values()))
 
-    def run(engine: LiveEngine, frame: Asked) -> None:
+    def run(engine: LiveEngine, frame: RequestFrame) -> None:
         few = []
         for readings in kinds:
             texts = readings.unknown(frame)

@@ -1,7 +1,6 @@
 """A copy of the live state, from which a restart replays only the newer requests."""
 
 import json
-import os
 import threading
 import time
 import zlib
@@ -15,14 +14,16 @@ import polars as pl
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import combine, digest_column
 from eventsift.pipeline.model import Model
 from eventsift.progress import warn
-from eventsift.serve.journal import Journal, sync_folder
-from eventsift.serve.live import Arrays, Live
+from eventsift.serve.live.state import Arrays, LiveState
+from eventsift.serve.storage.journal import Journal
+from eventsift.tables.atomic import draft_of
 
 FILE = "snapshot.safetensors"
-_LAYOUT = 3  # Raise it with any change to the tracks. Older snapshots are then rebuilt.
+_LAYOUT = 3  # Raise it with any change to the streams. Older snapshots are then rebuilt.
 _VERSION = version("eventsift")
 _WORK_BETWEEN = 5.0  # Seconds of requests, and so about the longest replay.
 _WORK_PER_SAVING = 10  # A large state is saved less often, so that saving stays a small share.
@@ -96,7 +97,7 @@ class Snapshots:
             return False
         return not (self._writer and self._writer.is_alive())
 
-    def save(self, live: Live) -> None:
+    def save(self, live: LiveState) -> None:
         """Copy now, and write while requests go on."""
         self.wait()
         if (number := self._journal.last) != self.number:
@@ -106,21 +107,15 @@ class Snapshots:
             self._writer.start()
 
     def _write(self, arrays: Arrays, owner: str, number: int, began: float) -> None:
-        draft = self._file.with_suffix(".draft")
         facts = {"owner": owner, "number": str(number), "checksum": _checksum(arrays)}
         try:
-            for left in self._file.parent.glob(".tmp*"):  # From a writer that was killed.
-                left.unlink()
-            save_file(arrays, draft, facts)
-            draft.chmod(0o600)
-            with draft.open("rb+") as stream:
-                os.fsync(stream.fileno())
-            draft.replace(self._file)
-            sync_folder(self._file.parent)
+            with draft_of(self._file) as draft:
+                save_file(arrays, draft, facts)
+                draft.chmod(0o600)
             self.number = number
-        except (OSError, SafetensorError) as error:
-            draft.unlink(missing_ok=True)
-            warn(f"Cannot write {self._file} ({error}). Nothing is lost, but a restart is slower.")
+        except (InputError, SafetensorError) as error:
+            cause = error.__cause__ or error
+            warn(f"Cannot write {self._file} ({cause}). Nothing is lost, but a restart is slower.")
         self._cost = time.perf_counter() - began
 
     def wait(self) -> None:

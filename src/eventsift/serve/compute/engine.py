@@ -1,4 +1,4 @@
-"""The batch engine, reading the past from tracks and the log a few keys at a time."""
+"""The batch engine, reading the past from streams and the log a few keys at a time."""
 
 from dataclasses import dataclass
 
@@ -10,11 +10,11 @@ from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.engine.scopes import Scope
 from eventsift.featurize.engine.store import EventStore, Queries, Stored
 from eventsift.featurize.specs import Node, Spec
-from eventsift.serve.catalogue import Catalogue
-from eventsift.serve.frames import Asked, Gathered
-from eventsift.serve.log import Log
-from eventsift.serve.nodes import covers, firsts, indexed, is_aggregate
-from eventsift.serve.scopes import Counted
+from eventsift.serve.compute.frames import GatheredEvents, RequestFrame
+from eventsift.serve.compute.nodes import covers, firsts, indexed, is_aggregate
+from eventsift.serve.compute.scopes import Counted
+from eventsift.serve.compute.streams import StoreSchema
+from eventsift.serve.compute.whole_log import WholeLog
 from eventsift.tables import TIME
 
 
@@ -22,12 +22,12 @@ from eventsift.tables import TIME
 class LiveEngine(Engine):
     """`events` has no rows, and nor has `rows` if it has a time."""
 
-    catalogue: Catalogue
-    tracks: EventStore
-    log: Log | None
+    schema: StoreSchema
+    store: EventStore
+    log: WholeLog | None
 
     def _evaluate(self, node: Node, frame: Frame) -> Value:
-        if isinstance(frame, Asked):
+        if isinstance(frame, RequestFrame):
             if (slot := frame.ready(("number", node))) is not None:
                 return frame.cells[slot]
             if isinstance(node, str) and type(frame.texts.get(node)) is list:
@@ -35,7 +35,7 @@ class LiveEngine(Engine):
         return super()._evaluate(node, frame)
 
     def digests(self, node: Node, frame: Frame) -> np.ndarray:
-        if isinstance(frame, Asked):
+        if isinstance(frame, RequestFrame):
             if (slot := frame.ready(("digest", node))) is not None:
                 return frame.bits[slot]
             if isinstance(node, str) and node in frame.typed.text_digests:
@@ -46,37 +46,41 @@ class LiveEngine(Engine):
         return self.log is not None and spec.source == "log" and is_aggregate(spec)
 
     def _scope(self, spec: Spec, frame: Frame) -> Scope:
-        if spec.source == "log" and isinstance(frame, Gathered) and covers(frame.complete, spec):
+        if (
+            spec.source == "log"
+            and isinstance(frame, GatheredEvents)
+            and covers(frame.complete, spec)
+        ):
             return super()._scope(spec, frame)
         if spec.in_the_past(self.timed(spec, frame)):
-            if spec in self.catalogue.measures:
-                jobs = np.array([self.catalogue.job(self.tracks, spec, 0)])
+            if spec in self.schema.addresses:
+                jobs = np.array([self.schema.job(self.store, spec, 0)])
                 keys = np.array([self.key(spec.by, frame)]).view(np.float64)
                 order = self.timeline(frame).order.astype(np.int64)
-                return Stored(spec, self.tracks, Queries(jobs, keys, frame.array(TIME), order))
-        elif self._reads_log(spec) and self.catalogue.is_counted(spec, _where(frame)):
+                return Stored(spec, self.store, Queries(jobs, keys, frame.array(TIME), order))
+        elif self._reads_log(spec) and self.schema.is_counted(spec, _where(frame)):
             key, asked = spec.key, self.key(spec.by, frame)
             if spec.of:
                 first = [digest_numbers(np.ones(len(frame)))]
                 key, asked = firsts(spec), combine([asked] * bool(spec.by) + first)
-            return Counted(self.tracks.sizes(self.catalogue.arrivals(key).number, asked), asked)
+            return Counted(self.store.sizes(self.schema.arrivals(key).number, asked), asked)
         return super()._scope(spec, frame)
 
     def source(self, spec: Spec, frame: Frame) -> Frame:
         if not self._reads_log(spec):
             return super().source(spec, frame)
-        if isinstance(frame, Gathered) and covers(frame.complete, spec):
+        if isinstance(frame, GatheredEvents) and covers(frame.complete, spec):
             return frame
         key, by = indexed(spec)
 
         def gather() -> Frame:
             assert self.log is not None
             asked = np.unique(self.key(by, frame))
-            places = self.tracks.times(self.catalogue.arrivals(key).number, asked[asked != EMPTY])
-            return Gathered(self.log.take(np.sort(places)), key)
+            places = self.store.times(self.schema.arrivals(key).number, asked[asked != EMPTY])
+            return GatheredEvents(self.log.take(np.sort(places)), key)
 
         return frame.cache.get(("gathered", key, by), gather)
 
 
 def _where(frame: Frame) -> str:
-    return "events" if isinstance(frame, Gathered) else getattr(frame, "where", "rows")
+    return "events" if isinstance(frame, GatheredEvents) else getattr(frame, "where", "rows")

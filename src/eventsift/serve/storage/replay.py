@@ -4,16 +4,16 @@ from collections.abc import Iterable
 
 from eventsift.errors import InputError
 from eventsift.progress import warn
-from eventsift.serve.cells import Cells
-from eventsift.serve.identity import rows_have_keys
-from eventsift.serve.journal import Entry
-from eventsift.serve.live import Live
+from eventsift.serve.live.identity import rows_have_keys
+from eventsift.serve.live.state import LiveState
+from eventsift.serve.requests.cells import Cells
+from eventsift.serve.storage.journal import Entry
 
 _AT_ONCE = 20_000
 
 
 class Replay:
-    def __init__(self, live: Live) -> None:
+    def __init__(self, live: LiveState) -> None:
         self._live = live
         self._absent: set[str] = set()
         self._skipped: set[str] = set()
@@ -66,6 +66,6 @@ class Replay:
             self._skipped.add(kind)
             return
         cells.absent = self._absent
-        with self._live.tracks.transaction():
+        with self._live.store.transaction():
             change = self._live.take(kind, cells, live=False)
         change.settle()

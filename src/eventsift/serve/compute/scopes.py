@@ -9,7 +9,7 @@ from eventsift.featurize.specs import Measure, Spec
 
 
 class Counted(Scope):
-    """A count over the whole log that a track already has, for each row."""
+    """A count over the whole log that a stream already has, for each row."""
 
     def __init__(self, sizes: np.ndarray, asked: np.ndarray) -> None:
         self._sizes, self._asked = sizes, asked

@@ -1,7 +1,7 @@
 """All that scoring reads, in memory, and how each kind of request changes it.
 
 A request is taken in two parts. The first may fail, and all that it writes is taken back with the
-tracks. It returns the second, which cannot fail and is run once the request is on disk.
+store. It returns the second, which cannot fail and is run once the request is on disk.
 """
 
 import json
@@ -20,18 +20,18 @@ from eventsift.featurize.engine.frames import HELD, ROW, Frame
 from eventsift.featurize.specs import columns_of
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.preparing import describes_entities
-from eventsift.serve import identity
-from eventsift.serve.catalogue import HELD_EVENTS, HELD_ROWS, PLACE, ROWS_BY_ID, Catalogue
-from eventsift.serve.cells import Cells
-from eventsift.serve.engine import LiveEngine
-from eventsift.serve.frames import Asked
-from eventsift.serve.guard import Watch
-from eventsift.serve.ledger import Ledger
-from eventsift.serve.log import Log
-from eventsift.serve.plan import Plan
-from eventsift.serve.reading import Reader, Typed, read_column
-from eventsift.serve.revising import Reviser, Slots
-from eventsift.serve.sides import LiveSides
+from eventsift.serve.compute.engine import LiveEngine
+from eventsift.serve.compute.frames import RequestFrame
+from eventsift.serve.compute.plan import Plan
+from eventsift.serve.compute.streams import HELD_EVENTS, HELD_ROWS, PLACE, ROWS_BY_ID, StoreSchema
+from eventsift.serve.compute.whole_log import WholeLog
+from eventsift.serve.live import identity
+from eventsift.serve.live.labels import LabelRecords
+from eventsift.serve.live.late_events import LateEvents, Slots
+from eventsift.serve.live.time_guard import TimeGuard
+from eventsift.serve.requests.cells import Cells
+from eventsift.serve.requests.reading import Reader, TypedColumns, read_column
+from eventsift.serve.requests.sides import LiveSides
 from eventsift.tables import TIME
 
 Arrays = dict[str, np.ndarray]
@@ -57,12 +57,12 @@ class Route:
     plan: Plan
     inputs: np.ndarray  # The learners' features, then their codes.
     for_labels: list[int]
-    for_revising: Slots
+    for_late_events: Slots
     watched: list[str]
     unseen: np.ndarray
 
 
-class Live:
+class LiveState:
     def __init__(self, model: Model, saved: Arrays | None, max_leap: str | float | None) -> None:
         self.model, self.layout = model, model.layout
         layout, state, history = model.layout, model.state, model.state.history
@@ -70,11 +70,13 @@ class Live:
         self.readers = {"rows": Reader(layout, "rows", self.sides)}
         if history.events is not None:
             self.readers["events"] = Reader(layout, "events", self.sides)
-        self.watch = Watch(layout, history, max_leap)
-        catalogue = Catalogue(model.ensemble.recipe.inputs.nodes, state.blank, self.sides.sets)
-        self.tracks = catalogue.blank_store()
+        self.time_guard = TimeGuard(layout, history, max_leap)
+        schema = StoreSchema(model.ensemble.recipe.inputs.nodes, state.blank, self.sides.sets)
+        self.store = schema.blank_store()
         batch = model.engine_over(history, self.sides.sets)
-        self.log = Log(history.events) if catalogue.gathers and history.events is not None else None
+        self.log = (
+            WholeLog(history.events) if schema.gathers and history.events is not None else None
+        )
         self.engine = LiveEngine(
             Frame(state.blank.rows if layout.rows_time else history.rows),
             None if state.blank.events is None else Frame(state.blank.events),
@@ -82,22 +84,24 @@ class Live:
             release=state.release,
             labels=None if layout.rows_time else batch.labels,
             tables=state.tables,
-            catalogue=catalogue,
-            tracks=self.tracks,
+            schema=schema,
+            store=self.store,
             log=self.log,
         )
-        self.ledger = None if state.release.delay is None else Ledger(self.engine)
-        self.reviser = Reviser(self.engine)
+        self.label_records = None if state.release.delay is None else LabelRecords(self.engine)
+        self.late_events = LateEvents(self.engine)
         self._sizes = {"rows": history.rows.height, "events": len(batch.events or ())}
-        self._lines = self.reviser.lines | ({"labels": self.ledger.lines} if self.ledger else {})
+        self._lines = self.late_events.lines | (
+            {"labels": self.label_records.lines} if self.label_records else {}
+        )
         if saved is not None:
             self._restore(saved)
             return
-        identity.fill(self.tracks, layout, history)
-        catalogue.fill(self.tracks, batch)
-        self.reviser.fill(batch)
-        if self.ledger:
-            self.ledger.fill(batch)
+        identity.fill(self.store, layout, history)
+        schema.fill(self.store, batch)
+        self.late_events.fill(batch)
+        if self.label_records:
+            self.label_records.fill(batch)
 
     def _route(self, where: str, *, scoring: bool) -> Route:
         model, layout = self.model, self.layout
@@ -106,7 +110,9 @@ class Live:
         plan.write_all()
         asked = [*inputs.features, *inputs.codes] if scoring else []
         slots = np.array([plan.number(node).index for node in asked], np.int64)
-        for_labels = self.ledger.slots(plan) if self.ledger and where == "rows" else []
+        for_labels = (
+            self.label_records.slots(plan) if self.label_records and where == "rows" else []
+        )
         fitted = model.state.history.rows if where == "rows" else model.state.history.events
         assert fitted is not None
         columns = layout.rows if where == "rows" else layout.events
@@ -114,8 +120,8 @@ class Live:
         watched = [c.name for c in columns.values() if c.role in ("id", "category")]
         watched = [name for name in watched if name in used and name in fitted]
         unseen = np.array([plan.unseen(name, Frame(fitted)).index for name in watched], np.int64)
-        for_revising = self.reviser.slots(plan, where)
-        return Route(plan.finish(), slots, for_labels, for_revising, watched, unseen)
+        for_late_events = self.late_events.slots(plan, where)
+        return Route(plan.finish(), slots, for_labels, for_late_events, watched, unseen)
 
     @cached_property
     def scoring(self) -> Route:
@@ -129,23 +135,25 @@ class Live:
     def _logging(self) -> Route:
         return self._route("events", scoring=False)
 
-    def _read(self, where: str, cells: Cells, guarded: bool) -> Asked:
+    def _read(self, where: str, cells: Cells, guarded: bool) -> RequestFrame:
         reader = self.readers[where]
         typed = reader.read(cells)
         if reader.time and guarded:
-            self.watch.check(typed.columns[TIME], reader.time, cells)
+            self.time_guard.check(typed.columns[TIME], reader.time, cells)
         if self.engine.sets is not self.sides.sets:
             self.engine = replace(self.engine, sets=self.sides.sets)
-        return Asked(typed, where)
+        return RequestFrame(typed, where)
 
-    def _run(self, route: Route, frame: Asked, fresh: np.ndarray) -> Change:
+    def _run(self, route: Route, frame: RequestFrame, fresh: np.ndarray) -> Change:
         where, start = frame.where, self._sizes[frame.where]
         frame.fresh = frame.order[fresh[frame.order]]
         frame.places = np.zeros(len(frame), np.int64)
         frame.places[frame.fresh] = np.arange(start, start + len(frame.fresh))
         frame.typed.columns[PLACE] = frame.places.astype(np.float64)
         route.plan.run(self.engine, frame)
-        revised = self.reviser.add(self.engine, frame, route.for_revising, self.watch.latest)
+        revised = self.late_events.add(
+            self.engine, frame, route.for_late_events, self.time_guard.latest
+        )
         if revised and len(frame) > 1 and len(route.inputs):  # Its later rows see the revisions.
             written, frame.fresh = frame.fresh, frame.fresh[:0]
             frame.forget()
@@ -157,8 +165,8 @@ class Live:
         change.unseen = {name: int(n) for name, n in zip(route.watched, unseen, strict=True) if n}
         if frame.timed and len(frame.fresh):
             times = frame.array(TIME)[frame.fresh]
-            change.counts["late"] = self.watch.count_late(frame.where, times)
-            change.pending.append(lambda: self.watch.saw(frame.where, int(times[-1])))
+            change.counts["late"] = self.time_guard.count_late(frame.where, times)
+            change.pending.append(lambda: self.time_guard.saw(frame.where, int(times[-1])))
         return change
 
     def take(self, kind: str, cells: Cells, *, live: bool) -> Change:
@@ -178,7 +186,7 @@ class Live:
         events = ["events"] if "events" in self.readers else []
         return ["rows", *events, "labels", *(f"tables/{name}" for name in self.sides.tables)]
 
-    def take_rows(self, cells: Cells, *, live: bool) -> tuple[Asked, Change]:
+    def take_rows(self, cells: Cells, *, live: bool) -> tuple[RequestFrame, Change]:
         """Rows that are not `live` come from the journal: they were checked, and need no score."""
         frame, layout = self._read("rows", cells, live), self.layout
         typed, route = frame.typed, self.scoring if live else self._recording
@@ -186,12 +194,12 @@ class Live:
         if not layout.rows_time:
             typed.columns[HELD] = find_sorted(self.model.held_rows, typed.columns[ROW]) >= 0
         keyed = np.full(len(frame), identity.rows_have_keys(layout))
-        fresh = identity.admit(self.tracks, HELD_ROWS, typed.columns[ROW], keyed)
+        fresh = identity.admit(self.store, HELD_ROWS, typed.columns[ROW], keyed)
         change = self._run(route, frame, fresh)
         ids = identity.label_ids(layout, typed)
-        identity.enter(self.tracks, ROWS_BY_ID, ids, frame.places, frame.fresh)
-        if self.ledger:
-            self.ledger.add(frame, route.for_labels)
+        identity.enter(self.store, ROWS_BY_ID, ids, frame.places, frame.fresh)
+        if self.label_records:
+            self.label_records.add(frame, route.for_labels)
         return frame, change
 
     def take_events(self, cells: Cells, *, live: bool) -> Change:
@@ -199,7 +207,7 @@ class Live:
             raise InputError("The model was fitted without a log. Send its 'rows' to /score.")
         frame, log = self._read("events", cells, live), self.log
         keyed = identity.identify_events(self.layout, frame.typed)
-        fresh = identity.admit(self.tracks, HELD_EVENTS, frame.array(ROW), keyed)
+        fresh = identity.admit(self.store, HELD_EVENTS, frame.array(ROW), keyed)
         change = self._run(self._logging, frame, fresh)
         if log is not None and len(frame.fresh):
             events = pl.DataFrame([frame.typed.series(name) for name in log.columns])
@@ -208,7 +216,7 @@ class Live:
         return change
 
     def take_labels(self, cells: Cells, *, live: bool) -> Change:
-        layout, ledger = self.layout, self.ledger
+        layout, label_records = self.layout, self.label_records
         assert layout.classes and layout.label
         source = cells.find(layout.label)
         raw = cells.raw(source)
@@ -216,25 +224,27 @@ class Live:
         if live:
             raw.refuse(source, read.is_null(), "but a label must have a value.")
         ids = self._label_ids(cells)
-        sizes = self.tracks.sizes(ROWS_BY_ID, ids)
+        sizes = self.store.sizes(ROWS_BY_ID, ids)
         if live and not sizes.all() and not describes_entities(layout):
             named_by = layout.keys if identity.rows_have_keys(layout) else layout.own_rows
             raise InputError(
                 f"{cells.where(int(sizes.argmin()))}: no recorded row has this "
                 f"{' and '.join(map(repr, named_by))}. Send the row to /score first."
             )
-        if ledger is None:
+        if label_records is None:
             return Change(Counter(waiting=cells.size))
-        places, labels = self.tracks.times(ROWS_BY_ID, ids), read.to_numpy().repeat(sizes)
+        places, labels = self.store.times(ROWS_BY_ID, ids), read.to_numpy().repeat(sizes)
         places, last = np.unique(places[~np.isnan(labels)][::-1], return_index=True)
         labels = labels[~np.isnan(labels)][::-1][last].astype(np.float64)
-        ledger.release(self.engine, places, labels)
+        label_records.release(self.engine, places, labels)
         return Change(Counter(applied=cells.size))
 
     def _label_ids(self, cells: Cells) -> np.ndarray:
         layout, own = self.layout, self.layout.inputs["rows"]
         if identity.labels_have_keys(layout):
-            typed = Typed(cells.size, {key: read_column(own[key], cells) for key in layout.keys})
+            typed = TypedColumns(
+                cells.size, {key: read_column(own[key], cells) for key in layout.keys}
+            )
         else:
             typed = self.readers["rows"].read(cells)
             identity.identify_rows(layout, typed)
@@ -247,17 +257,17 @@ class Live:
     def saved(self) -> Arrays:
         """A copy, which later requests leave as it is."""
         sent = {name: side.sent for name, side in self.sides.tables.items()}
-        facts = {"sizes": self._sizes, "latest": self.watch.latest, "sent": sent}
-        saved = self.tracks.saved() | {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
+        facts = {"sizes": self._sizes, "latest": self.time_guard.latest, "sent": sent}
+        saved = self.store.saved() | {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
         saved |= {f"lines of {name}": lines.saved() for name, lines in self._lines.items()}
         return saved | ({} if self.log is None else {"log": self.log.saved()})
 
     def _restore(self, saved: Arrays) -> None:
         facts: dict[str, Any] = json.loads(saved["facts"].tobytes())
-        self._sizes, self.watch.latest = facts["sizes"], facts["latest"]
+        self._sizes, self.time_guard.latest = facts["sizes"], facts["latest"]
         for name, sent in facts["sent"].items():
             self.sides.update(name, [row for rows in sent.values() for row in rows])
-        self.tracks.restore(saved)
+        self.store.restore(saved)
         for name, lines in self._lines.items():
             lines.restore(saved[f"lines of {name}"])
         if self.log is not None:

@@ -10,11 +10,11 @@ import polars as pl
 from eventsift.featurize.engine.caching import Cache
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.specs import Node
-from eventsift.serve.reading import Typed
+from eventsift.serve.requests.reading import TypedColumns
 from eventsift.tables import TIME
 
 
-class _Kept(Cache):
+class _RequestCache(Cache):
     def __init__(self) -> None:
         self._found: dict[Hashable, Any] = {}
 
@@ -25,23 +25,23 @@ class _Kept(Cache):
         return found
 
 
-class Gathered(Frame):
+class GatheredEvents(Frame):
     """All events of the log that have some values of `key`."""
 
     def __init__(self, table: pl.DataFrame, key: tuple[Node, ...]) -> None:
-        self.table, self.timed, self.cache = table, TIME in table.columns, _Kept()
+        self.table, self.timed, self.cache = table, TIME in table.columns, _RequestCache()
         self.complete = frozenset(key)
 
 
-class Asked(Frame):
+class RequestFrame(Frame):
     """A request's rows or events, with what a plan has computed of them: a row of cells a slot."""
 
     cells: np.ndarray
     bits: np.ndarray  # The same cells, as digests.
 
-    def __init__(self, typed: Typed, where: str) -> None:
+    def __init__(self, typed: TypedColumns, where: str) -> None:
         self.typed, self.where = typed, where
-        self.timed, self.cache = TIME in typed.columns, _Kept()
+        self.timed, self.cache = TIME in typed.columns, _RequestCache()
         self.texts: dict[Node, Any] = dict(typed.columns.items())
         self.slots: dict[Hashable, tuple[int, int]] = {}  # Each with the level that fills it.
         self.level = 0
@@ -64,7 +64,7 @@ class Asked(Frame):
         return self.array(TIME).argsort(kind="stable") if self.timed else np.arange(len(self))
 
     def forget(self) -> None:
-        self.cache = _Kept()
+        self.cache = _RequestCache()
 
     def ready(self, name: Hashable) -> int | None:
         slot, level = self.slots.get(name, (None, self.level))

@@ -1,4 +1,4 @@
-"""Which tracks a model's features need, and what each aggregate reads from them."""
+"""Which streams a model's features need, and what each aggregate reads from them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from eventsift.featurize.engine.sweep import Timeline
 from eventsift.featurize.shape import EVENTS, ROWS, Shape
 from eventsift.featurize.specs import Measure, Node, Spec, expanded
 from eventsift.pipeline.history import History
-from eventsift.serve.nodes import (
+from eventsift.serve.compute.nodes import (
     Key,
     covers,
     depth,
@@ -24,7 +24,7 @@ from eventsift.serve.nodes import (
 )
 from eventsift.tables import LABEL
 
-# What is written to a track: "rows", "events", "labels" or "arrivals". Arrivals are the log's
+# What is written to a stream: "rows", "events", "labels" or "arrivals". Arrivals are the log's
 # events again, with their place in the log standing in for their time.
 type Feed = str
 
@@ -33,7 +33,7 @@ HELD_ROWS, HELD_EVENTS, ROWS_BY_ID = range(3)  # EventStore that every model has
 
 
 @dataclass(eq=False)
-class Track:
+class Stream:
     number: int
     feed: Feed
     key: Key
@@ -46,35 +46,35 @@ class Track:
 
 @dataclass(frozen=True)
 class Address:
-    track: Track
+    stream: Stream
     word: int  # Where in an event its value is; 0 if it has none.
 
 
-class Catalogue:
+class StoreSchema:
     def __init__(self, nodes: Iterable[Node], blank: History, sets: Iterable[str]) -> None:
         blanks = {ROWS: blank.rows} | ({} if blank.events is None else {EVENTS: blank.events})
         self.shape = Shape(blanks, frozenset(sets))
         # Whole histories cannot be folded as they arrive, so they are gathered when asked for.
         self.gathers = EVENTS in blanks and not all(map(self.shape.timed, blanks))
-        self.tracks: dict[tuple[Feed, Key, int], Track] = {}
-        self.measures: dict[Spec, Address] = {}
+        self.streams: dict[tuple[Feed, Key, int], Stream] = {}
+        self.addresses: dict[Spec, Address] = {}
         self._seen: set[tuple[Node, str, frozenset[Node] | None]] = set()
         for node in nodes:
             self._visit(node, "rows", None)
-        # The aggregates that other tracks store, each with an index of the events that asked it.
+        # The aggregates that other streams store, each with an index of the events that asked it.
         self.stored: dict[tuple[Feed, Spec], Address] = {}
-        for track in list(self.tracks.values()):
-            for node in track.nodes if track.feed in ("rows", EVENTS) else ():
-                self._index(node, track.feed)
+        for stream in list(self.streams.values()):
+            for node in stream.nodes if stream.feed in ("rows", EVENTS) else ():
+                self._index(node, stream.feed)
 
     def feed(self, spec: Spec) -> str:
         return "labels" if spec.source == "labels" else self.shape.source(spec)
 
-    def arrivals(self, key: Key) -> Track:
-        return self._track("arrivals", key, 0)
+    def arrivals(self, key: Key) -> Stream:
+        return self._stream("arrivals", key, 0)
 
     def is_counted(self, spec: Spec, where: str) -> bool:
-        """Whether the size of a track answers it. An entity's own events are gathered anyway."""
+        """Whether the size of a stream answers it. An entity's own events are gathered anyway."""
         if spec.per or spec.over or any(map(depth, spec.of + spec.key)):
             return False
         measure = spec.traits.measure
@@ -87,21 +87,21 @@ class Catalogue:
             return False
         if is_arithmetic(spec) and not spec.traits.in_group:
             return any(self.moves(one, where) for one in spec.of)
-        return spec in self.measures and self.shape.in_the_past(spec, where)
+        return spec in self.addresses and self.shape.in_the_past(spec, where)
 
     def _index(self, node: Node, feed: Feed) -> None:
         spec = expanded(node)
         if isinstance(spec, str) or not self.moves(spec, feed):
             return
         if is_aggregate(spec):
-            track = self._track(feed, spec.by, max(map(depth, spec.by), default=0))
-            self.stored[feed, spec] = Address(track, 1 + _place(track.values, (PLACE, False)))
+            stream = self._stream(feed, spec.by, max(map(depth, spec.by), default=0))
+            self.stored[feed, spec] = Address(stream, 1 + _place(stream.values, (PLACE, False)))
         for one in spec.by if is_aggregate(spec) else spec.of:
             self._index(one, feed)
 
-    def _track(self, feed: Feed, key: Key, level: int) -> Track:
-        new = Track(ROWS_BY_ID + 1 + len(self.tracks), feed, key)
-        return self.tracks.setdefault((feed, key, level), new)
+    def _stream(self, feed: Feed, key: Key, level: int) -> Stream:
+        new = Stream(ROWS_BY_ID + 1 + len(self.streams), feed, key)
+        return self.streams.setdefault((feed, key, level), new)
 
     def _visit(self, node: Node, where: str, complete: frozenset[Node] | None) -> None:
         spec = expanded(node)
@@ -132,35 +132,35 @@ class Catalogue:
 
     def _measure(self, spec: Spec) -> None:
         feed, key = self.feed(spec), spec.key
-        # An event's values are written together, so those that read the track need another.
-        track = self._track(feed, key, max(map(depth, key + spec.of), default=0))
+        # An event's values are written together, so those that read the stream need another.
+        stream = self._stream(feed, key, max(map(depth, key + spec.of), default=0))
         words = [
-            _place(track.values, (of, sort != "number")) for of, sort in self.shape.inputs(spec)
+            _place(stream.values, (of, sort != "number")) for of, sort in self.shape.inputs(spec)
         ]
-        self.measures[spec] = Address(track, 1 + words[0] if words else 0)
+        self.addresses[spec] = Address(stream, 1 + words[0] if words else 0)
 
     def blank_store(self) -> EventStore:
-        own = [[keyed for _, keyed in track.values] for track in self.tracks.values()]
+        own = [[keyed for _, keyed in stream.values] for stream in self.streams.values()]
         return EventStore([[]] * (ROWS_BY_ID + 1) + own)
 
     def job(self, store: EventStore, spec: Spec, key: int) -> tuple[int, ...]:
-        address = self.measures[spec]
-        return store.job(spec, address.track.number, address.word, key)
+        address = self.addresses[spec]
+        return store.job(spec, address.stream.number, address.word, key)
 
-    def fill(self, tracks: EventStore, engine: Engine) -> None:
+    def fill(self, store: EventStore, engine: Engine) -> None:
         """Line up a history, with the values that the batch engine gives its events."""
-        for track in self.tracks.values():
-            source = engine.rows if track.feed in ("rows", "labels") else engine.events
+        for stream in self.streams.values():
+            source = engine.rows if stream.feed in ("rows", "labels") else engine.events
             assert source is not None
-            digests = engine.key(track.key, source)
-            if track.feed == "labels":
+            digests = engine.key(stream.key, source)
+            if stream.feed == "labels":
                 digests = np.where(np.isnan(engine.numbers(LABEL, source)), EMPTY, digests)
-            if track.feed == "arrivals":
+            if stream.feed == "arrivals":
                 timeline = Timeline.of(np.arange(len(source)))
             else:
-                timeline = engine.timeline(source, released=track.feed == "labels")
-            values = [column_of(engine, source, *value) for value in track.values]
-            tracks.fill(track.number, encode(digests), timeline, values)
+                timeline = engine.timeline(source, released=stream.feed == "labels")
+            values = [column_of(engine, source, *value) for value in stream.values]
+            store.fill(stream.number, encode(digests), timeline, values)
 
 
 def column_of(engine: Engine, source: Frame, node: Node, keyed: bool) -> np.ndarray:

@@ -12,8 +12,8 @@ from eventsift.featurize.engine.frames import ROW, UNIT
 from eventsift.featurize.engine.store import EventStore
 from eventsift.featurize.engine.sweep import FOREVER, Timeline
 from eventsift.pipeline.history import History
-from eventsift.serve.catalogue import HELD_EVENTS, HELD_ROWS, ROWS_BY_ID
-from eventsift.serve.reading import Typed
+from eventsift.serve.compute.streams import HELD_EVENTS, HELD_ROWS, ROWS_BY_ID
+from eventsift.serve.requests.reading import TypedColumns
 from eventsift.tables import TIME, Layout
 
 
@@ -26,7 +26,7 @@ def labels_have_keys(layout: Layout) -> bool:
     return rows_have_keys(layout) and layout.inputs["rows"].keys() >= set(layout.keys)
 
 
-def identify_rows(layout: Layout, rows: Typed) -> None:
+def identify_rows(layout: Layout, rows: TypedColumns) -> None:
     """As `history.identify_rows`."""
     columns = rows.columns
     names = dict.fromkeys([*layout.keys, layout.group, layout.item, *layout.own_rows, TIME])
@@ -40,7 +40,7 @@ def identify_rows(layout: Layout, rows: Typed) -> None:
         columns[TIME] = earliest[groups.rows]
 
 
-def identify_events(layout: Layout, events: Typed) -> np.ndarray:
+def identify_events(layout: Layout, events: TypedColumns) -> np.ndarray:
     """As `history.identify_events`. Returns which events have an id."""
     names = dict.fromkeys([layout.entity, *layout.own_events, TIME])
     content = events.content([name for name in names if name and name in events.columns])
@@ -49,40 +49,40 @@ def identify_events(layout: Layout, events: Typed) -> np.ndarray:
     return ids != EMPTY
 
 
-def label_ids(layout: Layout, rows: Typed) -> np.ndarray:
+def label_ids(layout: Layout, rows: TypedColumns) -> np.ndarray:
     """What a label names its row by: the key, or else the whole row."""
     return rows.content(list(layout.keys)) if rows_have_keys(layout) else rows.columns[ROW]
 
 
-def fill(tracks: EventStore, layout: Layout, history: History) -> None:
-    for track, table in ((HELD_ROWS, history.rows), (HELD_EVENTS, history.events)):
+def fill(store: EventStore, layout: Layout, history: History) -> None:
+    for stream, table in ((HELD_ROWS, history.rows), (HELD_EVENTS, history.events)):
         if table is not None:
             at_once = Timeline.of(np.zeros(table.height, np.int64))
-            tracks.fill(track, encode(table[ROW].to_numpy(writable=True)), at_once, [])
+            store.fill(stream, encode(table[ROW].to_numpy(writable=True)), at_once, [])
     rows = history.rows
     ids = rows[ROW].to_numpy(writable=True)
     if rows_have_keys(layout):
         keys = [digest_column(rows[name]) for name in layout.keys]
         ids = combine([np.ones(rows.height, np.uint64), *keys], strict=False)
-    tracks.fill(ROWS_BY_ID, encode(ids), Timeline.of(np.arange(rows.height)), [])
+    store.fill(ROWS_BY_ID, encode(ids), Timeline.of(np.arange(rows.height)), [])
 
 
-def admit(tracks: EventStore, track: int, digests: np.ndarray, keyed: np.ndarray) -> np.ndarray:
+def admit(store: EventStore, stream: int, digests: np.ndarray, keyed: np.ndarray) -> np.ndarray:
     """Which of these are new. They are known from now on."""
-    held, copy = tracks.sizes(track, digests), np.zeros(len(digests), np.int64)
+    held, copy = store.sizes(stream, digests), np.zeros(len(digests), np.int64)
     if len(digests) > 1 and len(encode(digests)) < len(digests):
         copies = pl.DataFrame({ROW: digests}).select(pl.int_range(pl.len()).over(ROW))
         copy = copies.to_series().to_numpy()
     fresh = np.where(keyed, held + copy == 0, copy >= held)
     no_time = np.zeros(len(digests), np.int64)
     for chosen, adding in ((keyed & fresh, True), (~(keyed | fresh), False)):
-        enter(tracks, track, digests, no_time, chosen.nonzero()[0], adding=adding)
+        enter(store, stream, digests, no_time, chosen.nonzero()[0], adding=adding)
     return fresh
 
 
 def enter(
-    tracks: EventStore,
-    track: int,
+    store: EventStore,
+    stream: int,
     digests: np.ndarray,
     times: np.ndarray,
     rows: np.ndarray,
@@ -91,4 +91,4 @@ def enter(
 ) -> None:
     if len(rows):
         cells = np.array([digests, digests]).view(np.float64)
-        tracks.write(np.array([[track, 0, 1]]), cells, times, rows, adding=adding)
+        store.write(np.array([[stream, 0, 1]]), cells, times, rows, adding=adding)

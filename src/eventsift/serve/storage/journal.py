@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from eventsift.errors import InputError
-from eventsift.serve.cells import Cells
+from eventsift.serve.requests.cells import Cells
+from eventsift.tables.atomic import sync
 
 type Folder = str | os.PathLike[str]
 
@@ -110,7 +111,7 @@ class Journal:
         database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
         if not found:
             database.executescript(_SCHEMA)
-            sync_folder(folder.resolve().parent)
+            sync(folder.resolve().parent)
         self.last = database.execute("SELECT coalesce(max(number), 0) FROM requests").fetchone()[0]
 
     def facts(self) -> dict[str, Any]:
@@ -155,15 +156,3 @@ class Journal:
     def close(self) -> None:
         while self._opened:
             self._opened.pop().close()
-
-
-def sync_folder(folder: Path) -> None:
-    """Make a new name last through a power cut, where the system allows."""
-    try:
-        handle = os.open(folder, os.O_RDONLY)
-    except OSError:
-        return
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)

@@ -1,0 +1,1 @@
+"""Computes a model's features for a request, from the event store."""

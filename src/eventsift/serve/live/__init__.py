@@ -1,0 +1,1 @@
+"""The state in memory, and how each kind of request changes it."""

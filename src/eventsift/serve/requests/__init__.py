@@ -1,0 +1,1 @@
+"""Reads a request into typed columns, and joins the side tables to it."""
