@@ -13,24 +13,39 @@ from eventsift.featurize.engine.frames import HELD, ROW, UNIT, Frame
 from eventsift.tables import LABEL, TIME, WEIGHT, Layout, Sides
 
 
-def content_digests(table: pl.DataFrame, names: Collection[str | None]) -> np.ndarray:
-    digests = np.ones(table.height, np.uint64)
-    for name in dict.fromkeys(names):
-        if name and name in table.columns:
-            digests = combine([digests, digest_column(table[name])], strict=False)
+def combined_digests(size: int, columns: Iterable[np.ndarray]) -> np.ndarray:
+    """One digest per row, from the digests of its columns."""
+    digests = np.ones(size, np.uint64)
+    for column in columns:
+        digests = combine([digests, column], strict=False)
     return digests
 
 
+def content_digests(table: pl.DataFrame, names: Iterable[str | None]) -> np.ndarray:
+    held = (name for name in dict.fromkeys(names) if name and name in table.columns)
+    return combined_digests(table.height, (digest_column(table[name]) for name in held))
+
+
+def content_columns(layout: Layout, table: str, held: Collection[str]) -> list[str]:
+    """Those of the `held` columns by which a row or an event is known again."""
+    names = [layout.entity, *layout.own_events]
+    if table == "rows":
+        names = [*layout.keys, layout.group, layout.item, *layout.own_rows]
+    return [name for name in dict.fromkeys([*names, TIME]) if name and name in held]
+
+
 def _row_content(layout: Layout, rows: pl.DataFrame) -> np.ndarray:
-    return content_digests(rows, [*layout.keys, layout.group, layout.item, *layout.own_rows, TIME])
+    return content_digests(rows, content_columns(layout, "rows", rows.columns))
 
 
-def _unit(layout: Layout) -> str | None:
+def unit_column(layout: Layout) -> str | None:
+    """What keeps rows together in a fold. Without one, each row stands alone."""
     return layout.group or (None if layout.rows_time else layout.entity)
 
 
 def units_of(layout: Layout, rows: pl.DataFrame) -> np.ndarray:
-    return digest_column(rows[unit]) if (unit := _unit(layout)) else _row_content(layout, rows)
+    unit = unit_column(layout)
+    return digest_column(rows[unit]) if unit else _row_content(layout, rows)
 
 
 def identify_rows(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
@@ -38,7 +53,7 @@ def identify_rows(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
     content = _row_content(layout, rows)
     rows = rows.with_columns(
         pl.Series(ROW, content),
-        pl.Series(UNIT, units_of(layout, rows) if _unit(layout) else content),
+        pl.Series(UNIT, units_of(layout, rows) if unit_column(layout) else content),
         pl.lit(True).alias(HELD),
     )
     return at_group_time(layout, rows)
@@ -53,7 +68,7 @@ def at_group_time(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
 
 def event_digests(layout: Layout, events: pl.DataFrame) -> np.ndarray:
     """Of each event's id, or else of its content."""
-    names = [layout.entity, *layout.own_events, TIME]
+    names = content_columns(layout, "events", events.columns)
     if not layout.event_id:
         return content_digests(events, names)
     digests = digest_column(events[layout.event_id])
@@ -76,7 +91,7 @@ def identify_events(layout: Layout, events: pl.DataFrame) -> pl.DataFrame:
     return events.filter(kept)
 
 
-def _has_key(layout: Layout) -> bool:
+def has_key(layout: Layout) -> bool:
     return bool(layout.id or layout.group or (layout.entity and not layout.rows_time))
 
 
@@ -84,14 +99,14 @@ def sorted_by_content(layout: Layout, table: pl.DataFrame) -> pl.DataFrame:
     """Typed rows or events in an order that does not depend on the one in which they came."""
     digests = _row_content(layout, table) if LABEL in table else event_digests(layout, table)
     # Copies of a row with a key keep their order, because the last label counts.
-    last = () if _has_key(layout) else (LABEL, WEIGHT)
+    last = () if has_key(layout) else (LABEL, WEIGHT)
     by = [name for name in (TIME, ROW, *last) if name == ROW or name in table]
     return table.with_columns(pl.Series(ROW, digests)).sort(by, maintain_order=True).drop(ROW)
 
 
 def counted_once(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
     """Rows with a key count once, with their last label. Without a key, equal rows all count."""
-    if not _has_key(layout) or len(encode(rows[ROW].to_numpy(writable=True))) == rows.height:
+    if not has_key(layout) or len(encode(rows[ROW].to_numpy(writable=True))) == rows.height:
         return rows
     latest = pl.col(LABEL).drop_nulls().last().over(ROW)
     return rows.with_columns(latest).filter(pl.col(ROW).is_first_distinct())

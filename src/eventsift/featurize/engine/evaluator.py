@@ -108,7 +108,7 @@ class Engine(Values):
         if node.expansion:
             return self.value(node.expansion, frame)
         if entry.form == "aggregate":
-            return entry.run(self._scope(node, frame))
+            return self._scope(node, frame).reduce()
         if entry.form == "lookup":
             return entry.run(self, node, frame, self.table(node))
         if node.parses_text:

@@ -18,7 +18,7 @@ from eventsift.featurize.engine.frames import HELD, Frame
 from eventsift.featurize.engine.labels import FOLDS
 from eventsift.featurize.engine.summary import Summary
 from eventsift.featurize.engine.sweep import Saved, Sweep, Timeline, take
-from eventsift.featurize.engine.values import Values
+from eventsift.featurize.engine.values import Value, Values
 from eventsift.featurize.specs import Measure, Node, Spec, in_order
 
 WITH_ITSELF = "itself"  # The `arg` of a count over rows without a time that leaves no row out.
@@ -28,6 +28,10 @@ class Scope:
     """Measures come in the scope's own order, until `to_rows`. One that it lacks is refused."""
 
     spec: Spec
+
+    def reduce(self) -> Value:
+        """The spec's value for each row."""
+        return self.spec.traits.run(self)
 
     def to_rows(self, answers: np.ndarray) -> np.ndarray:
         raise NotImplementedError

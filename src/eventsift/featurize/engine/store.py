@@ -159,7 +159,6 @@ class EventStore:
         return loops.read_distinct(self._table, self._arena, self._shapes, *caches, *queries)
 
     def fold(self, fold: Fold, queries: Queries, carried: tuple[np.ndarray, ...]) -> np.ndarray:
-        """`carried` is the state that each row starts from, and the time of its last event."""
         dtype = self.dtype(queries.jobs[0])
         states = np.empty((len(queries.jobs) * len(queries.times), len(fold._fields)), dtype)
         held = self._table, self._arena, self._shapes, self._checkpoints
@@ -220,9 +219,13 @@ class Stored(Scope):
     def distinct(self) -> np.ndarray:
         return self.store.distinct(self.queries)
 
-    def fold(self, carried: tuple[np.ndarray, ...] = _NO_CARRY) -> State:
+    def carried(self) -> tuple[np.ndarray, np.ndarray]:
+        """The state that each row's fold starts from, and the time of its last event, if any."""
+        return _NO_CARRY
+
+    def fold(self) -> State:
         fold = self.spec.traits.fold
-        return fold(*self.store.fold(fold, self.queries, carried).T)
+        return fold(*self.store.fold(fold, self.queries, self.carried()).T)
 
     def to_rows(self, answers: np.ndarray) -> np.ndarray:
         if answers.dtype == np.uint64:

@@ -79,18 +79,22 @@ def _hot_key(traffic: Traffic, spill: Spill) -> Answers:
 
 
 def _in_time_order(traffic: Traffic, spill: Spill, specs: Asked) -> Answers:
-    """Slices of time, each resumed from the memory of the one before. Ties stay together."""
+    """In slices of time, which keep ties together.
+
+    Windows and the next event are read from files. All the past is resumed from the slice before.
+    """
     times = np.sort(spill.sample(TIME))
     edges = np.unique(times[len(times) * np.arange(1, spill.parts) // spill.parts])
     slices = spill.split(lambda table: np.searchsorted(edges, table[TIME].to_numpy(), "right"))
-    ahead, past = _parted(specs, lambda _, spec: spec.whole)
-    windowed, past = _parted(past, lambda _, spec: bool(spec.window) and not spec.per)
-    windows = EventFiles(traffic, slices.values())
-    for part in slices.values() if any(windowed.values()) else ():
+    on_files, past = _parted(
+        specs, lambda _, spec: bool(spec.window or spec.whole) and not spec.per
+    )
+    files = EventFiles(traffic, slices.values())
+    for part in slices.values() if any(on_files.values()) else ():
         table = part.whole()
-        for ask, some in windowed.items():
+        for ask, some in on_files.items():
             if some and len(asked := Frame(traffic.asking(table, ask))):
-                values = {name: windows.value(spec, asked) for name, spec in some.items()}
+                values = {name: files.value(spec, asked) for name, spec in some.items()}
                 yield ask, addressed(asked.table, values)
     remembered = [spec for some in past.values() for spec in some.values()]
     memory: dict[str, Memory] = {}
@@ -100,12 +104,6 @@ def _in_time_order(traffic: Traffic, spill: Spill, specs: Asked) -> Answers:
         yield from _answers(traffic, engine, table, past)
         if place < len(edges):
             memory = engine.remember(remembered, int(edges[place]))
-    following = pl.DataFrame(schema=traffic.schema)  # The first event after the slice.
-    for part in reversed(slices.values()) if any(ahead.values()) else ():
-        table = part.whole()
-        events = pl.concat([table.filter(COUNTS), following])
-        yield from _answers(traffic, traffic.engine(Frame(events)), table, ahead)
-        following = events.bottom_k(1, by=TIME)
 
 
 def _answers(traffic: Traffic, engine: Worker, table: pl.DataFrame, specs: Asked) -> Answers:
@@ -145,8 +143,8 @@ class HotKey:
     def value(self, spec: Spec, asked: Frame, arrived: int) -> Value:
         """`arrived` is how many of the key's events lie before these rows."""
         if spec.source == "labels":
-            return spec.traits.run(_OtherFolds(self, spec, asked))
-        return spec.traits.run(_Whole(self, spec, asked, arrived))
+            return _OtherFolds(self, spec, asked).reduce()
+        return _Whole(self, spec, asked, arrived).reduce()
 
     def _counted(self, per: tuple[Node, ...]) -> Spill:
         """One event for each value that `per` takes."""

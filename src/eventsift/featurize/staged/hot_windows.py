@@ -58,7 +58,7 @@ class EventFiles:
 
         scope = _Window(engine, spec, frame, frame.cache.get("hot sweep", line_up))
         scope.files = self
-        return spec.traits.run(scope)
+        return scope.reduce()
 
 
 class _Bisecting(Sweep):

@@ -63,7 +63,7 @@ class LiveEngine(Engine):
             if spec.of:
                 first = [digest_numbers(np.ones(len(frame)))]
                 key, asked = firsts(spec), combine([asked] * bool(spec.by) + first)
-            return Counted(self.store.sizes(self.schema.arrivals(key).number, asked), asked)
+            return Counted(spec, self.store.sizes(self.schema.arrivals(key).number, asked), asked)
         return super()._scope(spec, frame)
 
     def source(self, spec: Spec, frame: Frame) -> Frame:

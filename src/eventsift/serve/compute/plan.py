@@ -32,7 +32,7 @@ class Plan:
     """`feeds` are those that the plan's frames are written to."""
 
     def __init__(self, engine: LiveEngine, where: str, feeds: tuple[str, ...]) -> None:
-        self._engine, self._where, self._feeds = engine, where, feeds
+        self._engine, self.where, self._feeds = engine, where, feeds
         self._schema, self._shape = engine.schema, engine.schema.shape
         self._slots: dict[Hashable, Slot] = {}
         self._groups: dict[tuple[int, Callable[..., Step], Hashable], list[Item]] = {}
@@ -66,12 +66,9 @@ class Plan:
         self._size += 1
         return self._slots[name]
 
-    def given_key(self, nodes: Key) -> Slot:
-        return self.given(("digest", expanded(nodes[0])) if len(nodes) == 1 else ("key", nodes))
-
     def number(self, node: Node) -> Slot:
         plain = expanded(node)
-        if self._shape.is_text(plain, self._where):
+        if self._shape.is_text(plain, self.where):
             return self.number(make("number", plain))
         slot = self._slots.get(("number", node)) or self._slots.get(("number", plain))
         self._slots["number", node] = slot = slot or self._compute(("number", plain), plain)
@@ -82,9 +79,9 @@ class Plan:
         name = "digest", node
         if name in self._slots:
             return self._slots[name]
-        if self._shape.sort(node, self._where) == "number":
+        if self._shape.sort(node, self.where) == "number":
             return self._add(name, steps.digest_of_number, None, node, [self.number(node)])
-        if not self._shape.is_text(node, self._where):
+        if not self._shape.is_text(node, self.where):
             return self._compute(name, node)
         if isinstance(node, str):
             return self._add(name, steps.digest_of_column, None, node, [], after=-1)
@@ -155,7 +152,7 @@ class Plan:
             return self._add(name, steps.in_groups, (spec.kind, spec.arg), spec, inputs)
         if spec.traits.measure is Measure.ORDINAL and spec.whole:
             return self.write(schema.arrivals(spec.by))
-        if spec in schema.addresses and self._shape.in_the_past(spec, self._where):
+        if spec in schema.addresses and self._shape.in_the_past(spec, self.where):
             stream = schema.addresses[spec].stream
             if spec.traits.measure is Measure.ORDINAL:
                 return self.write(stream)
@@ -163,7 +160,7 @@ class Plan:
             alike = spec.kind, spec.arg, spec.half_life, name[0]
             return self._add(name, steps.in_the_past, alike, spec, [self.key(spec.by)], after)
         frozen = schema.feed(spec) != "events" and not self._shape.timed("rows")
-        if frozen and not spec.on and self._where == "rows":
+        if frozen and not spec.on and self.where == "rows":
             return self._add(name, steps.frozen, spec.source == "labels", spec, [self.key(spec.by)])
         return None
 

@@ -11,8 +11,8 @@ from eventsift.featurize.specs import Measure, Spec
 class Counted(Scope):
     """A count over the whole log that a stream already has, for each row."""
 
-    def __init__(self, sizes: np.ndarray, asked: np.ndarray) -> None:
-        self._sizes, self._asked = sizes, asked
+    def __init__(self, spec: Spec, sizes: np.ndarray, asked: np.ndarray) -> None:
+        self.spec, self._sizes, self._asked = spec, sizes, asked
 
     def count(self) -> np.ndarray:
         return self._sizes

@@ -29,7 +29,7 @@ from eventsift.tables import LABEL
 type Feed = str
 
 PLACE = "@place"  # How many rows, or events, were recorded before this one.
-HELD_ROWS, HELD_EVENTS, ROWS_BY_ID = range(3)  # EventStore that every model has.
+HELD_ROWS, HELD_EVENTS, ROWS_BY_ID = range(3)  # Streams that every model has.
 
 
 @dataclass(eq=False)

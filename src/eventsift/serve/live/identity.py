@@ -4,34 +4,41 @@ With a key, a row counts once. Without one, all that is sent is read as one file
 count, except that each copy which the model already holds stands for one of them.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import polars as pl
 
-from eventsift.featurize.engine.digests import EMPTY, combine, digest_column, encode
+from eventsift.featurize.engine.digests import EMPTY, encode
 from eventsift.featurize.engine.frames import ROW, UNIT
 from eventsift.featurize.engine.store import EventStore
 from eventsift.featurize.engine.sweep import FOREVER, Timeline
-from eventsift.pipeline.history import History
+from eventsift.pipeline.history import (
+    History,
+    combined_digests,
+    content_columns,
+    content_digests,
+    has_key,
+    unit_column,
+)
 from eventsift.serve.compute.streams import HELD_EVENTS, HELD_ROWS, ROWS_BY_ID
 from eventsift.serve.requests.reading import TypedColumns
 from eventsift.tables import TIME, Layout
 
 
-def rows_have_keys(layout: Layout) -> bool:
-    return bool(layout.id or layout.group or (layout.entity and not layout.rows_time))
-
-
 def labels_have_keys(layout: Layout) -> bool:
     """Whether a label can name its row by the keys alone, with nothing joined."""
-    return rows_have_keys(layout) and layout.inputs["rows"].keys() >= set(layout.keys)
+    return has_key(layout) and layout.inputs["rows"].keys() >= set(layout.keys)
+
+
+def _content(table: TypedColumns, names: Iterable[str]) -> np.ndarray:
+    return combined_digests(table.size, map(table.digests, names))
 
 
 def identify_rows(layout: Layout, rows: TypedColumns) -> None:
-    """As `history.identify_rows`."""
-    columns = rows.columns
-    names = dict.fromkeys([*layout.keys, layout.group, layout.item, *layout.own_rows, TIME])
-    columns[ROW] = rows.content([name for name in names if name and name in columns])
-    unit = layout.group or (None if layout.rows_time else layout.entity)
+    """`history.identify_rows`, without the time that Polars takes to start on a few rows."""
+    columns, unit = rows.columns, unit_column(layout)
+    columns[ROW] = _content(rows, content_columns(layout, "rows", columns))
     columns[UNIT] = rows.text_digests[unit] if unit else columns[ROW]
     if layout.group and layout.rows_time and np.ptp(columns[TIME]):
         groups = encode(columns[UNIT])
@@ -42,8 +49,7 @@ def identify_rows(layout: Layout, rows: TypedColumns) -> None:
 
 def identify_events(layout: Layout, events: TypedColumns) -> np.ndarray:
     """As `history.identify_events`. Returns which events have an id."""
-    names = dict.fromkeys([layout.entity, *layout.own_events, TIME])
-    content = events.content([name for name in names if name and name in events.columns])
+    content = _content(events, content_columns(layout, "events", events.columns))
     ids = events.text_digests[layout.event_id] if layout.event_id else np.zeros_like(content)
     events.columns[ROW] = np.where(ids == EMPTY, content, ids)
     return ids != EMPTY
@@ -51,7 +57,7 @@ def identify_events(layout: Layout, events: TypedColumns) -> np.ndarray:
 
 def label_ids(layout: Layout, rows: TypedColumns) -> np.ndarray:
     """What a label names its row by: the key, or else the whole row."""
-    return rows.content(list(layout.keys)) if rows_have_keys(layout) else rows.columns[ROW]
+    return _content(rows, layout.keys) if has_key(layout) else rows.columns[ROW]
 
 
 def fill(store: EventStore, layout: Layout, history: History) -> None:
@@ -61,9 +67,8 @@ def fill(store: EventStore, layout: Layout, history: History) -> None:
             store.fill(stream, encode(table[ROW].to_numpy(writable=True)), at_once, [])
     rows = history.rows
     ids = rows[ROW].to_numpy(writable=True)
-    if rows_have_keys(layout):
-        keys = [digest_column(rows[name]) for name in layout.keys]
-        ids = combine([np.ones(rows.height, np.uint64), *keys], strict=False)
+    if has_key(layout):
+        ids = content_digests(rows, layout.keys)
     store.fill(ROWS_BY_ID, encode(ids), Timeline.of(np.arange(rows.height)), [])
 
 

@@ -1,7 +1,7 @@
 """All that scoring reads, in memory, and how each kind of request changes it.
 
-A request is taken in two parts. The first may fail, and all that it writes is taken back with the
-store. It returns the second, which cannot fail and is run once the request is on disk.
+A request is taken in two parts. The first may fail, and all that it writes is then rolled back
+with the store. It returns a `Change`, which cannot fail and is applied once the request is on disk.
 """
 
 import json
@@ -18,6 +18,7 @@ from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import find_sorted
 from eventsift.featurize.engine.frames import HELD, ROW, Frame
 from eventsift.featurize.specs import columns_of
+from eventsift.pipeline.history import has_key
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.preparing import describes_entities
 from eventsift.serve.compute.engine import LiveEngine
@@ -28,18 +29,19 @@ from eventsift.serve.compute.whole_log import WholeLog
 from eventsift.serve.live import identity
 from eventsift.serve.live.labels import LabelRecords
 from eventsift.serve.live.late_events import LateEvents, Slots
+from eventsift.serve.live.records import Records
 from eventsift.serve.live.time_guard import TimeGuard
 from eventsift.serve.requests.cells import Cells
 from eventsift.serve.requests.reading import Reader, TypedColumns, read_column
 from eventsift.serve.requests.sides import LiveSides
-from eventsift.tables import TIME
+from eventsift.tables import LABEL, TIME
 
 Arrays = dict[str, np.ndarray]
 
 
 @dataclass(eq=False)
 class Change:
-    """What a request will do once it is settled."""
+    """What a request will do once it is on disk."""
 
     counts: Counter[str]
     unseen: dict[str, int] = field(default_factory=dict)  # By column.
@@ -91,17 +93,16 @@ class LiveState:
         self.label_records = None if state.release.delay is None else LabelRecords(self.engine)
         self.late_events = LateEvents(self.engine)
         self._sizes = {"rows": history.rows.height, "events": len(batch.events or ())}
-        self._lines = self.late_events.lines | (
-            {"labels": self.label_records.lines} if self.label_records else {}
-        )
+        self._records: dict[str, Records] = dict(self.late_events.records)
+        if self.label_records:
+            self._records["labels"] = self.label_records
         if saved is not None:
             self._restore(saved)
             return
         identity.fill(self.store, layout, history)
         schema.fill(self.store, batch)
-        self.late_events.fill(batch)
-        if self.label_records:
-            self.label_records.fill(batch)
+        for records in self._records.values():
+            records.fill(batch)
 
     def _route(self, where: str, *, scoring: bool) -> Route:
         model, layout = self.model, self.layout
@@ -193,8 +194,10 @@ class LiveState:
         identity.identify_rows(layout, typed)
         if not layout.rows_time:
             typed.columns[HELD] = find_sorted(self.model.held_rows, typed.columns[ROW]) >= 0
-        keyed = np.full(len(frame), identity.rows_have_keys(layout))
+        keyed = np.full(len(frame), has_key(layout))
         fresh = identity.admit(self.store, HELD_ROWS, typed.columns[ROW], keyed)
+        if self.label_records:
+            typed.columns[LABEL] = np.full(len(frame), np.nan)
         change = self._run(route, frame, fresh)
         ids = identity.label_ids(layout, typed)
         identity.enter(self.store, ROWS_BY_ID, ids, frame.places, frame.fresh)
@@ -226,7 +229,7 @@ class LiveState:
         ids = self._label_ids(cells)
         sizes = self.store.sizes(ROWS_BY_ID, ids)
         if live and not sizes.all() and not describes_entities(layout):
-            named_by = layout.keys if identity.rows_have_keys(layout) else layout.own_rows
+            named_by = layout.keys if has_key(layout) else layout.own_rows
             raise InputError(
                 f"{cells.where(int(sizes.argmin()))}: no recorded row has this "
                 f"{' and '.join(map(repr, named_by))}. Send the row to /score first."
@@ -236,7 +239,7 @@ class LiveState:
         places, labels = self.store.times(ROWS_BY_ID, ids), read.to_numpy().repeat(sizes)
         places, last = np.unique(places[~np.isnan(labels)][::-1], return_index=True)
         labels = labels[~np.isnan(labels)][::-1][last].astype(np.float64)
-        label_records.release(self.engine, places, labels)
+        label_records.relabel(self.engine, places, labels)
         return Change(Counter(applied=cells.size))
 
     def _label_ids(self, cells: Cells) -> np.ndarray:
@@ -259,7 +262,7 @@ class LiveState:
         sent = {name: side.sent for name, side in self.sides.tables.items()}
         facts = {"sizes": self._sizes, "latest": self.time_guard.latest, "sent": sent}
         saved = self.store.saved() | {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
-        saved |= {f"lines of {name}": lines.saved() for name, lines in self._lines.items()}
+        saved |= {f"records of {name}": own.saved() for name, own in self._records.items()}
         return saved | ({} if self.log is None else {"log": self.log.saved()})
 
     def _restore(self, saved: Arrays) -> None:
@@ -268,7 +271,7 @@ class LiveState:
         for name, sent in facts["sent"].items():
             self.sides.update(name, [row for rows in sent.values() for row in rows])
         self.store.restore(saved)
-        for name, lines in self._lines.items():
-            lines.restore(saved[f"lines of {name}"])
+        for name, records in self._records.items():
+            records.restore(saved[f"records of {name}"])
         if self.log is not None:
             self.log.restore(saved["log"])

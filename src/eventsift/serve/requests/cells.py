@@ -105,7 +105,7 @@ def _by_column(rows: list[Any] | tuple[Any, ...]) -> tuple[dict[str, Any], dict[
 
 
 def _flattened(row: Row, prefix: str, depth: int) -> Iterable[tuple[str, Any]]:
-    """Records become `outer.inner` fields, as in a JSON Records file."""
+    """Records become `outer.inner` fields, as in a JSON Lines file."""
     if depth > DEEPEST_NESTING:
         raise InputError(f"{NAME}: the field {prefix[:80]!r} is nested too deep. Flatten it.")
     for name, value in row.items():

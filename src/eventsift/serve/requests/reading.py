@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from eventsift.errors import InputError
-from eventsift.featurize.engine.digests import combine, digest_numbers, digest_strings
+from eventsift.featurize.engine.digests import digest_numbers, digest_strings
 from eventsift.featurize.engine.sweep import NEVER
 from eventsift.serve.requests.cells import Cells, Texts
 from eventsift.serve.requests.sides import LiveSides
@@ -49,13 +49,9 @@ class TypedColumns:
         digests = digest_strings(list(chain.from_iterable(texts.values())))
         return dict(zip(texts, digests.reshape(len(texts), self.size), strict=True))
 
-    def content(self, names: list[str]) -> np.ndarray:
-        """The digest by which the history knows a row again."""
-        parts = [np.ones(self.size, np.uint64)]
-        for name in names:
-            text = self.text_digests.get(name)
-            parts.append(digest_numbers(self.columns[name]) if text is None else text)
-        return combine(parts, strict=False)
+    def digests(self, name: str) -> np.ndarray:
+        text = self.text_digests.get(name)
+        return digest_numbers(self.columns[name]) if text is None else text
 
     def series(self, name: str) -> pl.Series:
         held = self.columns[name]

@@ -8,8 +8,9 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.pipeline.folder import load_model
+from eventsift.pipeline.history import has_key
 from eventsift.pipeline.model import Model
-from eventsift.serve.live.identity import labels_have_keys, rows_have_keys
+from eventsift.serve.live.identity import labels_have_keys
 from eventsift.serve.requests.cells import Cells
 from eventsift.serve.storage.journal import Folder, read_journal
 from eventsift.tables import Layout, as_text, write_table
@@ -26,7 +27,7 @@ def export(model: Model | Folder, state: Folder, out: Folder) -> dict[str, Path]
     tables, folder = _recorded(Path(state).expanduser()), local_path(out)
     if "rows" in tables:
         rows = tables["rows"]
-        if rows_have_keys(layout):
+        if has_key(layout):
             rows = rows.unique(maintain_order=True)
         tables["rows"] = _labelled(layout, rows, tables.get("labels"))
     if "events" in tables and (

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from eventsift.errors import InputError
+from eventsift.pipeline.history import has_key
 from eventsift.progress import warn
-from eventsift.serve.live.identity import rows_have_keys
 from eventsift.serve.live.state import LiveState
 from eventsift.serve.requests.cells import Cells
 from eventsift.serve.storage.journal import Entry
@@ -41,7 +41,7 @@ class Replay:
     def _together(self, entries: list[Entry]) -> None:
         for kind in ("events", "rows", "labels") if entries else ():
             alike = [entry for entry in entries if entry.kind == kind]
-            if kind == "rows" and rows_have_keys(self._live.layout):
+            if kind == "rows" and has_key(self._live.layout):
                 # A retried group must not look twice as large.
                 alike = list({entry.text: entry for entry in alike}.values())
             try:

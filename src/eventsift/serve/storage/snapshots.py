@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from eventsift.errors import InputError
-from eventsift.featurize.engine.digests import combine, digest_column
+from eventsift.pipeline.history import content_digests
 from eventsift.pipeline.model import Model
 from eventsift.progress import warn
 from eventsift.serve.live.state import Arrays, LiveState
@@ -23,7 +23,7 @@ from eventsift.serve.storage.journal import Journal
 from eventsift.tables.atomic import draft_of
 
 FILE = "snapshot.safetensors"
-_LAYOUT = 3  # Raise it with any change to the streams. Older snapshots are then rebuilt.
+_LAYOUT = 4  # Raise it with any change to what is saved. Older snapshots are then rebuilt.
 _VERSION = version("eventsift")
 _WORK_BETWEEN = 5.0  # Seconds of requests, and so about the longest replay.
 _WORK_PER_SAVING = 10  # A large state is saved less often, so that saving stays a small share.
@@ -47,12 +47,8 @@ def fingerprint(model: Model) -> str:
 
 def _row_digests(table: pl.DataFrame) -> np.ndarray:
     """Of every column, since a row's own digest leaves out what was joined to it."""
-    digests = np.ones(table.height, np.uint64)
-    for name in sorted(table.columns):
-        column = table[name]
-        signed = column.reinterpret(signed=True) if column.dtype == pl.UInt64 else column
-        digests = combine([digests, digest_column(signed)], strict=False)
-    return digests
+    signed = table.with_columns(pl.col(pl.UInt64).reinterpret(signed=True))
+    return content_digests(signed, sorted(table.columns))
 
 
 def _checksum(arrays: Arrays) -> str:
