@@ -63,9 +63,8 @@ def model_of(rows, specs, ids=("v",), **given):
     recipe = Recipe(inputs, (member,), Blend("mean", (1.0,)), None, threshold)
     state = replace(State.of(study, history, inputs.nodes, None), clock=None)
     ensemble = Ensemble(recipe, [[Mixer()]], 0.0)
-    return Model(
-        tables.layout, tables.sides, ensemble, state, {}, pl.DataFrame(), options.to_json(), {}
-    )
+    facts = {"features": []}, pl.DataFrame(), options.to_json(), {}
+    return Model(tables.layout, tables.sides, ensemble, state, *facts)
 
 
 def scores(answer):
