@@ -42,10 +42,11 @@ def fit(rows: Source, *, out: Path | None = None, **options: Any) -> Model:
     if _on_spark(rows, options):
         from eventsift import spark
 
-        return spark.fit(rows, out=out, **options)
-    model, study = fit_model(rows, options)
+        model, study, trained_on = spark.fit(rows, **options)
+    else:
+        model, study, trained_on = fit_model(rows, options)
     watch = Stopwatch()
-    add_report(model, study)
+    add_report(model, study, trained_on)
     watch.lap("report")
     model.summary["seconds"] |= watch.laps
     if out is not None:

@@ -6,7 +6,7 @@ INTERRUPTED = """
 import threading
 from eventsift.cli import demo
 from eventsift.cli.main import main
-from eventsift.featurize.staged.on_disk import ScratchFolder
+from eventsift.pipeline.pieces import ScratchFolder
 from eventsift.progress import steps
 
 def run(options):

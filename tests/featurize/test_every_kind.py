@@ -21,6 +21,7 @@ import eventsift
 from eventsift.errors import InputError
 from eventsift.featurize.spec_files import read_specs
 from eventsift.featurize.specs import KINDS, Spec, make, walk
+from eventsift.pipeline.large import disk
 from eventsift.pipeline.model import Model
 from eventsift.serve import Scorer
 from eventsift.serve.requests.cells import Cells
@@ -179,8 +180,9 @@ def test_live(name, tmp_path):
 def test_on_disk(name, monkeypatch):
     own = world(name)
     expected = own.batch()
-    monkeypatch.setattr("eventsift.pipeline.large.reading.MOST_HELD", 1)
-    monkeypatch.setattr("eventsift.featurize.staged.on_disk.PIECE_ROWS", 200)
+    monkeypatch.setattr(
+        disk, "LIMITS", replace(disk.LIMITS, in_memory=1, partition=200, bucket=400)
+    )
     assert_same_bits(own.batch(), expected)
 
 

@@ -13,6 +13,7 @@ from polars.testing import assert_frame_equal
 
 import eventsift
 from eventsift import InputError
+from eventsift.pipeline.large import disk
 
 QUICK = {"budget": 0.01, "threads": 2}
 GIVEN = [
@@ -21,17 +22,17 @@ GIVEN = [
 ]
 
 
-def limit(monkeypatch, held=1000):
-    for name, value in (("MOST_SEARCHED", 1000), ("SAMPLE", 3000), ("MOST_HELD", held)):
-        monkeypatch.setattr(f"eventsift.pipeline.large.reading.{name}", value)
+def limit(monkeypatch, held=1000, partition=2500, searched=1000):
+    sizes = {"searched": searched, "in_memory": held, "partition": partition}
+    limits = replace(disk.LIMITS, sample=(3000, 12_000), bucket=2 * partition, **sizes)
+    monkeypatch.setattr(disk, "LIMITS", limits)
     monkeypatch.setattr("eventsift.pipeline.large.sampling._ENOUGH_CASES", 50)
-    monkeypatch.setattr("eventsift.featurize.staged.on_disk.PIECE_ROWS", 2500)
 
 
 @pytest.fixture
 def large(monkeypatch):
     limit(monkeypatch)
-    monkeypatch.setattr("eventsift.pipeline.large.pieces.Pieces.history", never)
+    monkeypatch.setattr("eventsift.pipeline.pieces.Pieces.history", never)
 
 
 def never(pieces):
@@ -50,8 +51,7 @@ def same(got, expected):
 def test_any_model_scores_the_same_in_pieces(task, monkeypatch):
     rows = pl.concat([task.train.tail(300), task.test]).sample(fraction=1, shuffle=True, seed=0)
     expected = task.model.predict(rows), task.model.features(rows)
-    limit(monkeypatch, held=10)
-    monkeypatch.setattr("eventsift.featurize.staged.on_disk.PIECE_ROWS", 1500)
+    limit(monkeypatch, held=10, partition=1500)
     same(task.model.predict(rows), expected[0])
     same(task.model.features(rows), expected[1])
 
@@ -60,11 +60,9 @@ def test_slices_may_cut_through_groups_whose_times_differ(ranking, monkeypatch):
     rows = ranking.test.sample(fraction=1, shuffle=True, seed=0)
     rows = rows.with_columns(pl.col("time") + 900 * (pl.int_range(pl.len()) % 3))
     expected = ranking.model.features(rows), eventsift.evaluate(ranking.model, rows)
-    monkeypatch.setattr("eventsift.featurize.staged.on_disk.PIECE_ROWS", 500)
-    for held in (10**6, 10):
-        monkeypatch.setattr("eventsift.pipeline.large.reading.MOST_HELD", held)
-        same(ranking.model.features(rows), expected[0])
-        assert eventsift.evaluate(ranking.model, rows) == expected[1]
+    limit(monkeypatch, held=10, partition=500)
+    same(ranking.model.features(rows), expected[0])
+    assert eventsift.evaluate(ranking.model, rows) == expected[1]
 
 
 def test_history_is_counted_over_every_row(large, monkeypatch, tmp_path):
@@ -109,7 +107,7 @@ def test_a_history_that_fits_in_memory_is_only_searched_on_a_sample(monkeypatch)
 @pytest.mark.parametrize("shape", ["rows", "entities"])
 def test_shuffled_rows_give_the_same_model(shape, held, monkeypatch):
     limit(monkeypatch, held)
-    monkeypatch.setattr("eventsift.pipeline.large.reading._THIN", 1500)
+    monkeypatch.setattr("eventsift.pipeline.large.reading._PROFILED_ROWS", 1500)
     rows, log = (payments(5000), None) if shape == "rows" else accounts()
     options = {"id": "payment", "features": GIVEN} if log is None else {"entity": "user"}
 
@@ -135,8 +133,8 @@ def test_ranking_leaves_out_what_needs_everyone(large, monkeypatch):
     assert list(model.summary["baselines"]) == ["ctr"]
     scores = model.predict(test, events=views.tail(100), format="lists")
     als = [{"kind": "als", "of": "ad", "by": ["user"]}]
-    with pytest.raises(InputError, match=r"als\(.*too large"):
-        quick_fit(train, **options, features=als)
+    left_out = quick_fit(train, **options, features=als).summary["left_out"]
+    assert [name[:4] for name, why in left_out.items() if "too large" in why] == ["als("]
     monkeypatch.undo()
     same(held_whole(model).predict(test, format="lists"), scores)
 

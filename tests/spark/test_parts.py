@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from eventsift import InputError
+from eventsift.pipeline.large.reach import without_features
 from eventsift.selection.blending import Blend
 from eventsift.selection.inputs import Inputs
 from eventsift.selection.recipe import Member, Recipe
@@ -12,7 +13,6 @@ from eventsift.selection.recipe import Member, Recipe
 pytest.importorskip("pyspark")
 
 from eventsift.spark.boosting import numbered_groups
-from eventsift.spark.reach import without_features
 
 
 def test_members_follow_their_features_when_one_is_left_out():

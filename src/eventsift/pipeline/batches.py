@@ -1,7 +1,6 @@
 """From the files of a command that scores to a batch."""
 
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -13,39 +12,41 @@ from eventsift.featurize.engine.digests import find_sorted
 from eventsift.featurize.engine.evaluator import Engine, SetColumn
 from eventsift.featurize.engine.frames import HELD, ROW
 from eventsift.featurize.specs import columns_of
-from eventsift.featurize.staged import on_disk
+from eventsift.featurize.staged.plan import ASKED, EVENTS
 from eventsift.pipeline.batch import Batch
 from eventsift.pipeline.gaps import check_gap
 from eventsift.pipeline.history import (
     History,
     as_history,
-    at_group_time,
     counted_once,
     distinct,
     identify_events,
     identify_rows,
+    log_only_entities,
     merged,
     named_in,
     set_columns,
-    strangers,
     without_labels,
 )
 from eventsift.pipeline.input_drift import warn_of_input_drift
-from eventsift.pipeline.large import reading
-from eventsift.pipeline.large.scoring import LargeBatch, Past, Slice
-from eventsift.pipeline.large.staging import worker_for
+from eventsift.pipeline.large.backend import Backend, Input
+from eventsift.pipeline.large.disk import DiskBackend
+from eventsift.pipeline.large.execution import PartitionedTables
+from eventsift.pipeline.large.merging import ADDED, read_typed
+from eventsift.pipeline.large.scoring import LargeBatch, open_scored, replayed
 from eventsift.pipeline.log_match import check_added_log
 from eventsift.pipeline.options import listed, thread_count
 from eventsift.pipeline.preparing import describes_entities
 from eventsift.pipeline.shared_history import borrowed_history, borrowed_sides
+from eventsift.pipeline.state import NOTHING_UNLABELLED
 from eventsift.progress import say, warn
-from eventsift.tables import LABEL, TIME, RawTable, Sides, Source, as_text, read_table
+from eventsift.tables import LABEL, TIME, Sides, Source
 from eventsift.tables.raw import listing
 
 if TYPE_CHECKING:
     from eventsift.pipeline.model import Model
 
-_CHECKED_ROWS = 200_000
+_CHECKED_ROWS = 20_000
 
 
 def prepare(
@@ -68,6 +69,17 @@ def prepare(
     layout, updates, threads = model.layout, listed(join), thread_count(threads)
     sides = model.sides if other is None else borrowed_sides(model.sides, other.sides)
     sides = sides.refreshed(layout, updates) if updates else sides
+    backend, nodes = DiskBackend(threads), model.ensemble.recipe.inputs.nodes
+    given = open_scored(backend, layout, rows, history, events)
+    large = model.state.pieces or sum(one.size for one in given.values()) > backend.limits.in_memory
+    if large and not (in_memory or other) and (rows is None or given[ASKED].size):
+        tables, _ = replay(model, backend, given, sides, labelled=labelled, allow_gap=allow_gap)
+        return LargeBatch.of(tables, nodes, threads)
+
+    rows, history, events = (
+        given[name].sample(given[name].size) if name in given else None
+        for name in (ASKED, ADDED, EVENTS)
+    )
     if model.state.outside:
         state, history, events = model.state.restored(
             layout,
@@ -78,69 +90,67 @@ def prepare(
             everything=rows is None,
         )
         model = replace(model, state=state)
-    state, nodes = model.state, model.ensemble.recipe.inputs.nodes
     sets = model.sets if sides is model.sides else set_columns(layout, sides)
     added = [] if history is None else _read_history(model, history, sides)
     log = None if events is None else identify_events(layout, layout.read_events(events, sides))
-    if rows is None:
-        found = _unlabelled(model, added, log, sides)
-        named = pl.DataFrame([found[key] for key in layout.keys])
-        size, slices = found.height, list[Slice]([lambda: (found, named)])
+    if rows is None:  # These rows are in the history already.
+        typed = _unlabelled(model, added, log, sides)
+        keys = pl.DataFrame([typed[key] for key in layout.keys])
     else:
-        raw = read_table(rows, name="the table of rows", encoding=layout.encoding)
-        size, slices = raw.frame.height, _slices(model, raw, sides, labelled)
-
-    new = size + sum(map(len, added)) + (0 if log is None else log.height)
-    if not (in_memory or other) and (state.pieces or new > reading.MOST_HELD):
-        worker = replace(
-            worker_for(state.blank, sets, state.release, state.tables), threads=threads
-        )
-        if not size:
-            return Batch(worker, *slices[0](), len(nodes))
-        large = LargeBatch.of(worker, layout, nodes, Past(state, added, log, size), slices)
-        return _checked(model, large, added, log, allow_gap)
-    parts = [read() for read in slices]
-    typed, keys = (pl.concat(tables) for tables in zip(*parts, strict=True))
-    typed = at_group_time(layout, typed) if len(slices) > 1 else typed
-    added += [] if rows is None else as_history(layout, typed)  # Unlabelled rows are held already.
+        typed, keys = layout.read_rows(rows, sides, labelled=labelled)
+        warn_of_input_drift(typed, model.usual)
+        typed = _marked(model, identify_rows(layout, typed))
+        added += as_history(layout, typed)
     if other:
-        borrowed = borrowed_history(model, state.history.plus(added, log), other)
+        borrowed = borrowed_history(model, model.state.history.plus(added, log), other)
         added = [borrowed.rows, *added]  # A label in --history has the last word.
         if borrowed.events is not None:
             log = borrowed.events if log is None else merged(borrowed.events, log)
+    _check(model, typed, added, log, allow_gap)
     engine = _engine(model, typed, added, log, sets)
-    batch = Batch(replace(engine, threads=threads), typed, keys, len(nodes))
-    return _checked(model, batch, added, log, allow_gap)
+    return Batch(replace(engine, threads=threads), typed, keys, len(nodes))
 
 
-def _checked(
-    model: Model, batch: Batch, added: list[pl.DataFrame], log: pl.DataFrame | None, allow_gap: bool
-) -> Batch:
+def replay(
+    model: Model,
+    backend: Backend,
+    given: dict[str, Input],
+    sides: Sides,
+    *,
+    labelled: bool = False,
+    allow_gap: bool = False,
+) -> tuple[PartitionedTables, int]:
+    """Check a sample of the rows to score, then merge them into the partitioned history."""
+    layout = model.layout
+    if ASKED in given:
+        some = layout.read_rows(given[ASKED].sample(_CHECKED_ROWS), sides, labelled=False)[0]
+        warn_of_input_drift(some, model.usual)
+        new = {name: one for name, one in given.items() if name != ASKED}
+        # A sample of what joins the history would show gaps that are not there.
+        if not model.state.outside and all(t.size <= backend.limits.inferred for t in new.values()):
+            narrow = replace(sides, layout=layout.only([layout.entity, layout.counterpart]))
+            typed = {n: read_typed(narrow.unchecked(), n, t.sample(t.size)) for n, t in new.items()}
+            added = [typed[ADDED]] if ADDED in typed else []
+            _check(model, some, added, typed.get(EVENTS), allow_gap)
+    inputs, positives_only = model.ensemble.recipe.inputs, model.options["positives_only"]
+    sides = replace(sides, layout=layout)
+    return replayed(
+        backend, given, model.state, sides, inputs, positives_only=positives_only, labelled=labelled
+    )
+
+
+def _check(
+    model: Model,
+    asked: pl.DataFrame,
+    added: list[pl.DataFrame],
+    log: pl.DataFrame | None,
+    allow_gap: bool,
+) -> None:
     layout, logs = model.layout, [] if log is None else [log]
-    if log is not None and (entity := layout.entity):
-        ids = batch.rows[entity] if entity in batch.rows else as_text(batch.keys[entity])
-        check_added_log(layout, model.state, ids, log)
+    if log is not None and layout.entity:
+        check_added_log(layout, model.state, asked[layout.entity], log)
     if layout.rows_time and not allow_gap:
-        times = batch.rows[TIME].to_numpy()
-        check_gap(model, times, {"rows": added, "events": logs})
-    return batch
-
-
-def _slices(model: Model, raw: RawTable, sides: Sides, labelled: bool) -> list[Slice]:
-    """A long table is checked on rows from all over it, and then typed a slice at a time."""
-    layout, whole = model.layout, raw.frame.height <= on_disk.PIECE_ROWS
-    if not whole:
-        some = raw.sample(_CHECKED_ROWS)
-        warn_of_input_drift(layout.read_rows(some, sides, labelled=False)[0], model.usual)
-        layout = replace(sides, layout=layout).unchecked().layout
-
-    def read(part: RawTable) -> tuple[pl.DataFrame, pl.DataFrame]:
-        typed, keys = layout.read_rows(part, sides, labelled=labelled)
-        if whole:
-            warn_of_input_drift(typed, model.usual)
-        return _marked(model, identify_rows(layout, typed)), keys
-
-    return [partial(read, part) for part in ([raw] if whole else raw.slices(on_disk.PIECE_ROWS))]
+        check_gap(model, asked[TIME].to_numpy(), {"rows": added, "events": logs})
 
 
 def _marked(model: Model, rows: pl.DataFrame) -> pl.DataFrame:
@@ -153,8 +163,7 @@ def _marked(model: Model, rows: pl.DataFrame) -> pl.DataFrame:
 
 def _read_history(model: Model, source: Source, sides: Sides) -> list[pl.DataFrame]:
     layout = model.layout
-    if not layout.rows_time:
-        say("Without a time, counts over rows are frozen, so --history waits for the next fit.")
+    if not model.state.takes_history():
         return []
     rows = layout.read_rows(source, sides, labelled=True)[0]
     if model.state.release.delay is None and rows[LABEL].count():
@@ -171,12 +180,10 @@ def _unlabelled(
     found = without_labels(layout, rows, positives_only=model.options["positives_only"])
     if describes_entities(layout):
         named = [named_in(layout, events) for events in chain(model.state.logs(), [log])]
-        found = pl.concat([found, strangers(layout, sides, rows, distinct(named))])
+        found = pl.concat([found, log_only_entities(layout, sides, rows, distinct(named))])
         warn_of_missing_rows(model, found)
     if not found.height:
-        raise InputError(
-            "Everything that the model holds has a label. Name a file of rows to score."
-        )
+        raise InputError(NOTHING_UNLABELLED)
     return _marked(model, found)
 
 
@@ -214,6 +221,8 @@ def _engine(
 ) -> Engine:
     """Resume the saved state if all that is new comes after it. Otherwise replay the history."""
     state, layout = model.state, model.layout
+    if asked.is_empty():
+        return model.engine_over(state.blank, sets)
     if not added and log is None and sets is model.sets:
         return model.engine
     new = [asked, *added, *([] if log is None or not layout.events_time else [log])]

@@ -1,19 +1,23 @@
 """`fit`: read, estimate honestly, train on everything, and keep what scoring needs."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from eventsift.errors import InputError
-from eventsift.featurize.specs import Node, columns_of, formula
+from eventsift.featurize.specs import Node, columns_of
 from eventsift.learners import Setup
 from eventsift.pipeline.history import History
 from eventsift.pipeline.input_drift import usual_values
-from eventsift.pipeline.large.finishing import over_everything
+from eventsift.pipeline.large.backend import Backend
+from eventsift.pipeline.large.disk import DiskBackend
+from eventsift.pipeline.large.reach import limited, within_reach
 from eventsift.pipeline.large.reading import Reading
+from eventsift.pipeline.large.training import DistributedLearners, train_on_everything
 from eventsift.pipeline.log_match import check_log
 from eventsift.pipeline.model import Model
+from eventsift.pipeline.options import thread_count
 from eventsift.pipeline.preparing import Tables, last_due, study_of
 from eventsift.pipeline.refitting import check_alike, with_earlier
 from eventsift.pipeline.state import State
@@ -31,25 +35,42 @@ _DRIFT_ROWS = 6000
 _MOST_REPAIRS = 3
 
 
-def fit_model(source: Source, given: dict[str, Any]) -> tuple[Model, Study]:
-    """The model, and the study that it was trained on."""
+class Fitted(NamedTuple):
+    model: Model
+    study: Study  # With every column of the tables, or of a sample of them.
+    trained_on: Study  # Its rows have the features that the final model sees.
+
+
+def fit_model(
+    source: Source,
+    given: dict[str, Any],
+    backend: Backend | None = None,
+    distributed: DistributedLearners | None = None,
+) -> Fitted:
+    """The backend reads the tables, and holds them if they are large. By default it is the disk."""
     import scipy.linalg  # noqa: F401  It brings a second BLAS, which must be loaded to be limited.
     from threadpoolctl import threadpool_limits
 
     # Matrix products run inside our own threads. More would compete, and change the last bits.
     with threadpool_limits(1, "blas"):
-        return _fit(source, given)
+        return _fit(source, given, backend, distributed)
 
 
-def _fit(source: Source, given: dict[str, Any]) -> tuple[Model, Study]:
+def _fit(
+    source: Source,
+    given: dict[str, Any],
+    backend: Backend | None,
+    distributed: DistributedLearners | None,
+) -> Fitted:
     watch = Stopwatch()
     options, like = with_earlier(given)
     if not options.label:
         raise InputError("Name the column to predict with --label.")
     budget = _budget(options.budget)
 
-    reading = Reading.of(source, options)
-    tables, shelved = reading.searched, reading.shelved
+    backend = backend or DiskBackend(thread_count(options.threads))
+    reading = Reading.of(source, options, backend)
+    tables, large = reading.searched, reading.large
     if like:
         check_alike(like, tables.layout)
     log_match = check_log(tables.layout, tables.rows, tables.events)
@@ -57,10 +78,10 @@ def _fit(source: Source, given: dict[str, Any]) -> tuple[Model, Study]:
 
     def studied(tables: Tables) -> tuple[History, Study]:
         history = tables.history(options.positives_only)
-        return history, study_of(tables, history, options, partial=shelved is not None)
+        study = study_of(tables, history, options, partial=large is not None)
+        return history, limited(study, reading, distributed)
 
     history, study = studied(tables)
-    _check_reach(study, like)
     splits = study.plan.outer(study.cases)
     split_in_words = study.plan.describe(splits, study.cases)
     say(f"Split: {split_in_words}")
@@ -70,6 +91,7 @@ def _fit(source: Source, given: dict[str, Any]) -> tuple[Model, Study]:
 
     drift = _drift(tables, study)
     earlier = replace(like.ensemble.recipe, findings=like.summary) if like else None
+    study, earlier, out_of_reach = within_reach(study, earlier)
     held_out, recipe = estimate(study, splits, drift.repairs if drift else [], budget, earlier)
     scores = held_out_table(history, tables.layout, held_out)
     for column, reason in recipe.left_out.items():
@@ -80,43 +102,34 @@ def _fit(source: Source, given: dict[str, Any]) -> tuple[Model, Study]:
         # Rows to score will lack these columns, so they identify nothing.
         tables = (reading.whole or tables).without(recipe.left_out)
         history, study = studied(tables)
-    if shelved and recipe.left_out:
-        shelved.leave_out(recipe.left_out)
     watch.lap("search")
 
     nodes, due = recipe.inputs.nodes, last_due(tables, options)
     layout, kept = _narrowed(tables.layout, nodes, study)
     summary = summarise(study, recipe, held_out, split_in_words, drift)
-    if shelved:
-        sample, state, summary["data"] = over_everything(shelved, study, recipe.inputs, kept, due)
-        study = sample.study
+    summary["left_out"] = summary["left_out"] | out_of_reach
+    sides = replace(tables.sides, layout=layout)
+    if large:
+        done = train_on_everything(
+            large, distributed, study, recipe, sides=sides, kept=kept, due=due, watch=watch
+        )
+        ensemble, state, trained_on = done.ensemble, done.state, done.study
+        summary |= {"data": done.sizes, backend.name: reading.facts}
     else:
-        sample = Sample(study, FOR_TRAINING)
+        sample, trained_on = Sample(study, FOR_TRAINING), study
         sample.dataset(recipe.inputs, study.engine)
-    watch.lap("features")
-    ensemble = train(recipe, sample)
-    del sample
-    watch.lap("train")
-
-    if not shelved:
+        watch.lap("features")
+        ensemble = train(recipe, sample)
+        del sample
+        watch.lap("train")
         state = State.of(study, history.keeping(kept), nodes, due)
     usual = usual_values(
         tables.rows, [c for c in layout.rows.values() if c.name in columns_of(nodes)]
     )
     watch.lap("state")
     summary |= {"fitted_at": watch.started, "seconds": watch.laps, "log_match": log_match}
-    sides = replace(tables.sides, layout=layout)
-    return Model(layout, sides, ensemble, state, summary, scores, options.to_json(), usual), study
-
-
-def _check_reach(study: Study, like: Model | None) -> None:
-    required = like.ensemble.recipe.inputs.nodes if like else study.settings.given
-    if lost := [node for node in required if not study.ground.reaches(node)]:
-        way_out = "Fit without --like" if like else "Leave it out of --features"
-        raise InputError(
-            f"{formula(lost[0])} needs the whole history in memory, and this one is too large. "
-            f"{way_out}, or use a shorter period."
-        )
+    model = Model(layout, sides, ensemble, state, summary, scores, options.to_json(), usual)
+    return Fitted(model, study, trained_on)
 
 
 def _budget(length: str | float | None) -> Budget:

@@ -21,9 +21,9 @@ from eventsift.featurize.engine.labels import LabelAvailability
 from eventsift.featurize.specs import to_json
 from eventsift.learners import Setup
 from eventsift.pipeline.history import History
-from eventsift.pipeline.large.pieces import Pieces
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import thread_count
+from eventsift.pipeline.pieces import Pieces
 from eventsift.pipeline.state import Outside, State
 from eventsift.selection.ensemble import Ensemble
 from eventsift.selection.recipe import Recipe

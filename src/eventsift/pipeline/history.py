@@ -10,6 +10,8 @@ import polars as pl
 from eventsift.featurize.engine.digests import EMPTY, combine, digest_column, encode
 from eventsift.featurize.engine.evaluator import Engine, SetColumn
 from eventsift.featurize.engine.frames import HELD, ROW, UNIT, Frame
+from eventsift.featurize.specs import Node, columns_of
+from eventsift.featurize.staged.plan import EVENTS, ROWS
 from eventsift.tables import LABEL, TIME, WEIGHT, Layout, Sides
 
 
@@ -134,6 +136,8 @@ def places_in(held: pl.DataFrame, new: pl.DataFrame) -> np.ndarray:
 
 def merged(held: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
     """Held rows, then the new ones. A new label replaces the old, unless it is empty."""
+    if held.is_empty():
+        return new.select(held.columns)
     places = places_in(held, new)
     if LABEL in held.columns:
         relabelled = (places >= 0) & new[LABEL].is_not_null().to_numpy()
@@ -163,13 +167,12 @@ class History:
 
         return History(narrow(self.rows), None if self.events is None else narrow(self.events))
 
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return {ROWS: self.rows} | ({} if self.events is None else {EVENTS: self.events})
+
     def blank(self) -> History:
         """Its columns, without rows."""
         return History(self.rows.clear(), None if self.events is None else self.events.clear())
-
-    @property
-    def size(self) -> int:
-        return self.rows.height + (0 if self.events is None else self.events.height)
 
     def latest(self) -> int | None:
         """The time of the last row or event, if the rows have a time."""
@@ -191,6 +194,13 @@ class History:
         return distinct([self.rows[layout.entity or ""], *_names(layout, self.events)])
 
 
+def only_read(history: History, layout: Layout, nodes: list[Node]) -> History:
+    """Without the log's columns that a model keeps only to explain with."""
+    read = columns_of(nodes) | set(filter(None, [layout.entity, layout.counterpart]))
+    read |= {column.key for column in layout.events.values() if column.key and column.name in read}
+    return History(history.rows, history.keeping(read).events)
+
+
 def distinct(ids: Iterable[pl.Series]) -> pl.Series:
     """Each id once, in the order of first mention."""
     named = pl.concat([pl.Series([], dtype=pl.String), *ids])
@@ -207,7 +217,9 @@ def named_in(layout: Layout, events: pl.DataFrame | None) -> pl.Series:
     return distinct(_names(layout, events))
 
 
-def strangers(layout: Layout, sides: Sides, rows: pl.DataFrame, ids: pl.Series) -> pl.DataFrame:
+def log_only_entities(
+    layout: Layout, sides: Sides, rows: pl.DataFrame, ids: pl.Series
+) -> pl.DataFrame:
     """Rows for those of these entities that have none."""
     ids = ids.filter(~ids.is_in(rows[layout.entity or ""].implode()))
     bare = identify_rows(layout, layout.entity_rows(ids, sides))

@@ -17,9 +17,9 @@ from eventsift.pipeline.history import (
     counted_once,
     identify_events,
     identify_rows,
+    log_only_entities,
     named_in,
     set_columns,
-    strangers,
 )
 from eventsift.pipeline.options import FitOptions
 from eventsift.progress import say
@@ -53,14 +53,6 @@ class Tables:
         sides = sides.refreshed(layout, options.test_join)
         return cls(layout, sides, rows, events, layout.read_rows(test, sides, labelled=False)[0])
 
-    def parts(self) -> dict[str, pl.DataFrame]:
-        every = {"rows": self.rows, "events": self.events, "test": self.test}
-        return {name: table for name, table in every.items() if table is not None}
-
-    def holding(self, parts: dict[str, pl.DataFrame]) -> Tables:
-        """Other rows of the same tables."""
-        return replace(self, rows=parts["rows"], events=parts.get("events"), test=parts.get("test"))
-
     def history(self, positives_only: bool, named: pl.Series | None = None) -> History:
         """`named` are the entities that the log names, if it is not among these tables."""
         layout = self.layout
@@ -70,7 +62,7 @@ class Tables:
         if positives_only:  # Everyone else is unknown, and stands in for the negatives.
             if describes_entities(layout):
                 named = named_in(layout, events) if named is None else named
-                rows = pl.concat([rows, strangers(layout, self.sides, rows, named)])
+                rows = pl.concat([rows, log_only_entities(layout, self.sides, rows, named)])
             history = History(rows.with_columns(pl.col(LABEL).fill_null(0)), events)
         if self.test is not None:
             history = history.plus([counted_once(layout, identify_rows(layout, self.test))], None)
@@ -122,18 +114,21 @@ def last_due(tables: Tables, options: FitOptions) -> int | None:
     return as_of - delay
 
 
+def is_usable(rows: pl.DataFrame, due: int | None) -> np.ndarray:
+    """Which rows may be trained and measured on."""
+    usable = rows[LABEL].is_not_null()
+    if due is not None:
+        usable &= rows[TIME] <= due
+    return (usable & (rows[WEIGHT] > 0) if WEIGHT in rows else usable).to_numpy()
+
+
 def study_of(
     tables: Tables, history: History, options: FitOptions, *, partial: bool = False
 ) -> Study:
     """`partial` tables are a sample of a history that is never in memory whole."""
     layout, settings = tables.layout, options.settings(tables.layout)
     labels, due = history.labels(), last_due(tables, options)
-    usable = ~np.isnan(labels)
-    if due is not None:
-        usable &= history.rows[TIME].to_numpy() <= due
-    if WEIGHT in history.rows.columns:
-        usable &= history.rows[WEIGHT].to_numpy() > 0
-    rows = np.flatnonzero(usable)
+    rows = np.flatnonzero(is_usable(history.rows, due))
     _check_classes(labels[rows], layout, young=due is not None)
 
     plan = _plan(tables, history, rows, options)

@@ -1,8 +1,9 @@
 """What a model remembers of its data: the history, and what was computed from it."""
 
+import sys
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import polars as pl
 
@@ -13,13 +14,14 @@ from eventsift.featurize.engine.labels import LabelAvailability
 from eventsift.featurize.engine.sweep import Memory
 from eventsift.featurize.specs import Node
 from eventsift.pipeline.history import History, identify_events
-from eventsift.pipeline.large.pieces import Pieces
+from eventsift.pipeline.pieces import Pieces
 from eventsift.pipeline.preparing import Tables
-from eventsift.progress import warn
+from eventsift.progress import say, warn
 from eventsift.selection.study import Study
 from eventsift.tables import LABEL, TIME, Layout, Sides, Source
 
-_OPTIONS = {"rows": "--history", "events": "--events"}
+OPTIONS = {"rows": "--history", "events": "--events"}
+NOTHING_UNLABELLED = "Everything that the model holds has a label. Name a file of rows to score."
 type Named = Source | None
 
 
@@ -36,7 +38,7 @@ class Outside:
         missing = [t for t in (self.sizes if everything else self.read) if named[t] is None]
         if missing:
             what = " and ".join(f"{self.sizes[table]:,} {table}" for table in missing)
-            how = " and ".join(_OPTIONS[table] for table in missing)
+            how = " and ".join(OPTIONS[table] for table in missing)
             raise InputError(
                 f"The {what} that this model was fitted on were too many for its folder, and it "
                 f"cannot score without them. Name them, with any that came since, with {how}."
@@ -45,7 +47,7 @@ class Outside:
     def check_size(self, table: str, size: int) -> None:
         if table in self.read and size < self.sizes[table]:
             warn(
-                f"{_OPTIONS[table]} holds {size:,} {table}, and the model was fitted on "
+                f"{OPTIONS[table]} holds {size:,} {table}, and the model was fitted on "
                 f"{self.sizes[table]:,}. Counts and rates will miss the rest."
             )
 
@@ -95,11 +97,24 @@ class State:
 
     def logs(self) -> Iterator[pl.DataFrame]:
         """The history's events, a part at a time."""
-        pieces = self.pieces
-        parts = (
-            (pieces.piece(n, ["events"]) for n in range(pieces.count)) if pieces else [self.history]
-        )
-        return (part.events for part in parts if part.events is not None)
+        reads = self.parts("events", sys.maxsize) if self.blank.events is not None else []
+        return (read() for read in reads)
+
+    def parts(self, table: str, rows: int) -> list[Callable[[], pl.DataFrame]]:
+        """What reads each stored piece of a table, or else each slice of at most `rows` rows."""
+        if self.pieces:
+            return [partial(self.pieces.piece, table, n) for n in range(self.pieces.count)]
+        whole = self.stored.tables()[table]
+        return [partial(whole.slice, first, rows) for first in range(0, whole.height or 1, rows)]
+
+    def size(self, table: str) -> int:
+        return self.pieces.size(table) if self.pieces else self.stored.tables()[table].height
+
+    def takes_history(self) -> bool:
+        """Whether rows from --history count. If not, the user is told."""
+        if TIME not in self.blank.rows:
+            say("Without a time, counts over rows are frozen, so --history waits for the next fit.")
+        return TIME in self.blank.rows
 
     @cached_property
     def recalled(self) -> dict[str, Cache]:
@@ -107,10 +122,15 @@ class State:
         return {}
 
     @cached_property
+    def stored(self) -> History:
+        """The history, with no rows in the tables that are kept outside."""
+        return self.read_history()
+
+    @property
     def history(self) -> History:
         if self.outside:
             self.outside.require(None, None)
-        return self.read_history()
+        return self.stored
 
     def restored(
         self,
@@ -126,8 +146,7 @@ class State:
         outside = self.outside
         assert outside
         outside.require(history, events, everything=everything)
-        stored = self.read_history()
-        rows, log = stored.rows, stored.events
+        rows, log = self.stored.rows, self.stored.events
         if log is not None and "events" in outside.sizes and events is not None:
             whole = identify_events(layout, layout.read_events(events, sides))
             log, events = whole.select(log.columns), None

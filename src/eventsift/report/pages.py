@@ -21,11 +21,11 @@ _RUNGS = {
 }
 
 
-def add_report(model: Model, study: Study | None = None) -> None:
+def add_report(model: Model, study: Study | None = None, trained_on: Study | None = None) -> None:
     """Give a new model its report, and the typical values that its reasons will quote."""
     readings = None
     if study is not None:
-        readings = Readings.at_fit(model, study)
+        readings = Readings.at_fit(model, trained_on or study)
         model.summary["typical"] = readings.typical()
     model.report = fit_page(model, study, readings)
 

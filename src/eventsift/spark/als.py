@@ -16,22 +16,32 @@ from eventsift.featurize.kinds.collaborative import FACTORS
 from eventsift.featurize.specs import Node, Spec, walk
 from eventsift.featurize.staged.plan import ROWS
 from eventsift.featurize.staged.values import Worker
+from eventsift.pipeline.large.backend import Block, Received
+from eventsift.pipeline.large.execution import PartitionedTables
 from eventsift.progress import steps
-from eventsift.spark.blocks import Arrived, Sent
-from eventsift.spark.running import World
+from eventsift.spark.cluster import on_spark
 from eventsift.spark.writing import as_frame
 from eventsift.tables import TIME
 
+_ALS = "als_pair"
 _PENALTY = 30  # As on one machine.
+_MAX_FACTOR_CELLS = 250_000_000  # A gigabyte, which every Python worker then holds.
 
 
-def with_spark_als(world: World, nodes: list[Node], seed: int) -> dict[str, Table]:
-    """The context's tables, with those of ALS learned again from all of the log."""
-    tables = dict(world.context.value.tables)
-    pairs = [n for n in walk(nodes) if isinstance(n, Spec) and n.kind == "als_pair"]
+def fits_in_memory(spec: Spec, entities: int, snapshots: int) -> bool:
+    """ALS needs to know who viewed, and not what, so its factors are all that must be held."""
+    if spec.kind != _ALS:
+        return False
+    return entities * max(snapshots, 1) * int(spec.arg or FACTORS) <= _MAX_FACTOR_CELLS
+
+
+def factorised(everything: PartitionedTables, nodes: list[Node], seed: int) -> dict[str, Table]:
+    """The tables of ALS, learned again from all of the log."""
+    tables = {}
+    pairs = [n for n in walk(nodes) if isinstance(n, Spec) and n.kind == _ALS]
     for history in dict.fromkeys(pair.of[0] for pair in pairs):
         assert isinstance(history, Spec)
-        views = Views(world, history)
+        views = Views(everything, history)
         tables[history.formula] = views.who_viewed()
         for pair in (pair for pair in pairs if pair.of[0] == history):
             tables[pair.formula] = views.factors(int(pair.arg or FACTORS), seed)
@@ -41,14 +51,14 @@ def with_spark_als(world: World, nodes: list[Node], seed: int) -> dict[str, Tabl
 class Views:
     """How often each user viewed each item, by the first snapshot that holds the view."""
 
-    def __init__(self, world: World, history: Spec) -> None:
-        context, cluster = world.context.value, world.pieces.cluster
+    def __init__(self, everything: PartitionedTables, history: Spec) -> None:
+        context, backend = everything.context.value, everything.backend
         source = context.shape.source(history)
         timed = context.shape.in_the_past(history, ROWS)
         snapshots = len(context.release.edges) if timed else 1
-        self.snapshots, self.cluster = snapshots, cluster
+        self.snapshots, self.backend = snapshots, backend
 
-        def count(piece: int, engine: Worker, frame: Frame) -> Iterator[Sent]:
+        def count(engine: Worker, frame: Frame) -> Iterator[tuple[str, pl.DataFrame]]:
             items, users = engine.bags(history.of[0], frame), engine.key(history.by, frame)
             first = engine.release.block(frame.array(TIME)) if timed else np.zeros(len(frame), int)
             rows = np.flatnonzero((users != 0) & (items.owners >= 0) & (first < snapshots))
@@ -59,23 +69,23 @@ class Views:
                 "first": first[rows[cells.row]],
                 "views": cells.data,
             }
-            yield piece, "views", pl.DataFrame(views)
+            yield "views", pl.DataFrame(views)
 
-        pieces = world.compute([*history.of, *history.by], source, count).kept()
-        frame = as_frame(pieces)
+        counted = everything.compute([*history.of, *history.by], source, count).cache()
+        frame = as_frame(counted)
         self.users, self.first_seen = _firsts(frame, "user")
         self.items, _ = _firsts(frame, "item")
-        keys = cluster.share({"user": self.users, "item": self.items})
+        keys = backend.broadcast({"user": self.users, "item": self.items})
 
-        def number(piece: int, arrived: Arrived) -> Iterator[Sent]:
-            for tag, table in arrived:
+        def number(partition: int, received: Received) -> Iterator[Block]:
+            for tag, table in received:
                 places = {
                     name: find_sorted(known, table[name].to_numpy().view(np.uint64))
                     for name, known in keys.value.items()
                 }
-                yield piece, tag, table.with_columns(**places)
+                yield partition, tag, table.with_columns(**places)
 
-        self.cells = cluster.keep(as_frame(pieces.map(number)))
+        self.cells = on_spark(counted).cluster.cache(as_frame(counted.map(number)))
 
     def who_viewed(self) -> Table:
         """The table of `viewed`, with one stand-in cell for each user that a snapshot holds."""
@@ -102,7 +112,7 @@ class Views:
                 continue
             # Spark multiplies the penalty by each user's and each item's number of ratings.
             usual = cells / np.sqrt((self.first_seen <= snapshot).sum() * len(self.items))
-            blocks = max(cells // (10 * self.cluster.piece_rows), self.cluster.cores)
+            blocks = self.backend.partitions_for(cells, 10 * self.backend.limits.partition)
             model = ALS(
                 rank=size,
                 # Without checkpoints, the lineage of more passes overflows Java's stack.

@@ -15,10 +15,13 @@ from eventsift.featurize.engine.frames import UNIT
 from eventsift.featurize.staged.values import column_for
 from eventsift.learners import Dataset, Setup
 from eventsift.learners.targets import gain_of
+from eventsift.pipeline.large.backend import Block, Partitions, Received
 from eventsift.progress import say
 from eventsift.selection.ensemble import Ensemble
+from eventsift.selection.recipe import Member, Recipe
 from eventsift.selection.samples import Sample
-from eventsift.spark.blocks import Arrived, Pieces, Sent
+from eventsift.selection.study import Study
+from eventsift.spark.cluster import on_spark
 from eventsift.spark.session import check_executors
 from eventsift.spark.writing import as_frame
 from eventsift.tables import LABEL, WEIGHT
@@ -26,15 +29,30 @@ from eventsift.tables import LABEL, WEIGHT
 _MOST_GROUPS = 2**24  # The estimator reads a group's id in single precision.
 
 
-def boosted_on_cluster(ensemble: Ensemble, sample: Sample, everything: Pieces) -> Ensemble:
+def applies(recipe: Recipe, study: Study) -> bool:
+    return any(_can_train(member, study) for member in recipe.members)
+
+
+def _can_train(member: Member, study: Study) -> bool:
+    """Other members stay as the driver trained them, which is as one machine would."""
+    # With positives only, each bag trains on few of the unknown rows, and is calibrated so.
+    if member.learner != "xgboost" or study.settings.positives_only:
+        return False
+    # XGBoost weighs whole groups when it ranks, and its Spark ranker can only pass weights of rows.
+    ranks = study.layout.group and member.params.get("objective", "rank:").startswith("rank:")
+    return not (ranks and study.layout.weight)
+
+
+def boosted(ensemble: Ensemble, sample: Sample, everything: Partitions) -> Ensemble:
     """Each keeps the settings that it had on the driver's sample, and its file format."""
-    check_executors(everything.cluster.spark, ["xgboost", "pandas", "sklearn"])
+    cluster = on_spark(everything).cluster
+    check_executors(cluster.spark, ["xgboost", "pandas", "sklearn"])
     recipe = ensemble.recipe
     rows = sample.dataset(recipe.inputs, sample.study.engine)
     names = list(map(column_for, recipe.inputs.tree_columns))
     members, learners = list(recipe.members), list(ensemble.learners)
     for place, member in enumerate(members):
-        if member.learner != "xgboost":
+        if not _can_train(member, sample.study):
             continue
         say(f"Training {member.name} across the cluster.")
         learner: Any = copy.copy(learners[place][0])
@@ -42,7 +60,7 @@ def boosted_on_cluster(ensemble: Ensemble, sample: Sample, everything: Pieces) -
         params = type(learner)(setup).params_for(rows)
         kinds = ["q"] * rows.numbers.shape[1] + ["c"] * len(rows.native)
         frame = _as_rows(everything, names, list(member.blind_to), rows)
-        learner.booster = _train(frame, params, kinds, everything.cluster.cores)
+        learner.booster = _train(frame, params, kinds, cluster.cores)
         # The ensemble adds an offset for the thinned negatives, and here none were thinned.
         intercept = member.calibration.intercept - member.calibration.slope * ensemble.offset
         calibration = replace(member.calibration, intercept=intercept)
@@ -50,13 +68,15 @@ def boosted_on_cluster(ensemble: Ensemble, sample: Sample, everything: Pieces) -
     return replace(ensemble, recipe=replace(recipe, members=tuple(members)), learners=learners)
 
 
-def _as_rows(pieces: Pieces, names: list[str], blank: list[int], sample: Dataset) -> DataFrame:
+def _as_rows(
+    everything: Partitions, names: list[str], blank: list[int], sample: Dataset
+) -> DataFrame:
     assert sample.labels is not None
     top = float(sample.labels.max(initial=1))
     usual = 1.0 if sample.weights is None else float(sample.weights.mean())
 
-    def step(piece: int, arrived: Arrived) -> Iterator[Sent]:
-        for tag, rows in arrived:
+    def step(partition: int, received: Received) -> Iterator[Block]:
+        for tag, rows in received:
             labels = rows[LABEL].to_numpy().astype(np.float64)
             matrix = np.column_stack([rows[name].to_numpy() for name in names])
             matrix[:, blank] = 0
@@ -67,9 +87,9 @@ def _as_rows(pieces: Pieces, names: list[str], blank: list[int], sample: Dataset
                 "weight": rows[WEIGHT] / usual if WEIGHT in rows else np.ones(rows.height),
                 "group": rows[UNIT].reinterpret(signed=True),
             }
-            yield piece, tag, pl.DataFrame(columns)
+            yield partition, tag, pl.DataFrame(columns)
 
-    return as_frame(pieces.map(step))
+    return as_frame(everything.map(step))
 
 
 def numbered_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

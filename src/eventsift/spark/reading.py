@@ -1,121 +1,118 @@
-"""Paths and DataFrames in, as pieces of raw rows that are numbered in the input's order."""
+"""Paths and DataFrames in, as partitions that are numbered in the input's order."""
 
+import json
 import os
 import re
-import tempfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import groupby
-from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
 import pyarrow as pa
-from pyspark import TaskContext
-from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_schema
 
 from eventsift.errors import InputError
-from eventsift.spark.blocks import SCHEMA, Cluster, Pieces, as_batches
-from eventsift.tables import RawTable, Source, read_table
-from eventsift.tables.formats import stem
-from eventsift.tables.raw import find_column, listing
-from eventsift.tables.spreadsheets import FORMULA, NUMBER, unescape_formulas
+from eventsift.spark.cluster import SCHEMA, Cluster, SparkPartitions, as_batches
+from eventsift.spark.files import list_files, path_of, shown
+from eventsift.spark.formats import Decoder, Part, from_driver, read_files
+from eventsift.tables import RawTable, Source, listing, match_column, read_table, sources_in
+from eventsift.tables.headers import check_distinct
+from eventsift.tables.reading import check_encoding, stack_tables
 
-_FORMATS = {".parquet": "parquet", ".pq": "parquet", ".orc": "orc", ".avro": "avro"}
-_FORMATS |= dict.fromkeys((".csv", ".tsv", ".psv", ".txt"), "csv")
-_FORMATS |= dict.fromkeys((".json", ".jsonl", ".ndjson"), "json")
-_ON_THE_DRIVER = (".xlsx", ".xlsm", ".xls", ".ods", ".zip")
-_TYPING_SAMPLE = 100_000
 _CHUNK_BYTES = 8 << 20  # Of raw rows, which may be far wider than what is kept of them.
+_ROWS_A_LABEL = 50  # In a sample, so that inference sees even the rarest value of the label.
 
 
 @dataclass(frozen=True, eq=False)
-class Input:
+class SparkInput:
     cluster: Cluster
-    frame: DataFrame  # `file`, `start`, then the columns as c0, c1 and so on.
-    columns: tuple[str, ...]
+    parts: list[tuple[int, Part]]  # Each with the place of its source among those that were given.
     name: str
+    optional: tuple[str, ...]  # Columns that some parts may lack.
 
     @classmethod
-    def open(cls, cluster: Cluster, source: Source, name: str, encoding: str | None) -> Input:
-        if isinstance(source, list | tuple):
-            if not source:
-                raise InputError(f"The list given for {name} is empty. Name at least one table.")
-            once = {str(s) if isinstance(s, str | os.PathLike) else id(s): s for s in source}
-            parts = [cls.open(cluster, one, name, encoding) for one in once.values()]
-            return parts[0] if len(parts) == 1 else _stacked(parts)
-        where = F.lit(name), F.lit(None).cast("long")
-        if isinstance(source, DataFrame):
-            frame, columns = source, source.columns
-        elif isinstance(source, str | os.PathLike) and not str(source).endswith(_ON_THE_DRIVER):
-            frame, name = _read_path(cluster, os.fspath(source), encoding or "utf-8"), str(source)
-            columns = ["" if column == "_c0" else column for column in frame.columns]
-            # Spark packs files into partitions by size, so only these tell the input's order.
-            where = F.col("_metadata.file_path"), F.col("_metadata.file_block_start")
-        else:
-            table = read_table(source, name=name, encoding=encoding or "utf-8").frame
-            columns = table.columns
-            numbered = table.select(c.alias(f"c{place}") for place, c in enumerate(table))
-            frame = cluster.spark.createDataFrame(numbered.to_arrow())
-        names = ["file", "start", *(f"c{place}" for place in range(len(columns)))]
-        return cls(cluster, frame.select(*where, "*").toDF(*names), tuple(columns), name)
+    def open(
+        cls,
+        cluster: Cluster,
+        source: Source,
+        name: str,
+        encoding: str,
+        label: str | None,
+        named: Collection[str],
+    ) -> Self:
+        if not (sources := sources_in(source)):
+            raise InputError(f"The list given for {name} is empty. Name at least one table.")
+        check_encoding(encoding)
+        parts, titles, seen = [], [], set[str]()
+        for place, one in enumerate(sources):
+            title = name if len(sources) == 1 else f"part {place + 1} of {name}"
+            if isinstance(one, DataFrame):
+                check_distinct(one.columns, title)
+                found = [Part.of(one, Decoder(tuple(one.columns)), title)]
+            elif isinstance(one, str | os.PathLike):
+                # Named twice, a file's events would count twice.
+                title, urls = str(one), [u for u in list_files(cluster, str(one)) if u not in seen]
+                seen.update(urls)
+                found = [_with_folders(part, named) for part in read_files(cluster, urls, encoding)]
+            else:
+                found = [from_driver(cluster, read_table(one, name=title).frame, title)]
+            parts += [(place, part) for part in found]
+            titles.append(title)
+        opened = cls(cluster, parts, listing(titles, 3), (label,) if label else ())
+        opened._stacked([_blank(part) for _, part in parts], opened.name)  # Do the columns agree?
+        return opened
 
-    def column(self, name: str, option: str) -> str:
-        """Its name in `frame`."""
-        place = self.columns.index(find_column(name, self.columns, self.name, option))
-        return self.frame.columns[place + 2]
-
-    def narrowed(self, wanted: Iterable[str]) -> Input:
-        found = tuple(dict.fromkeys(find_column(n, self.columns, self.name, "") for n in wanted))
-        frame = self.frame.select("file", "start", *(self.column(name, "") for name in found))
-        return replace(self, frame=frame, columns=found) if found else self
+    def _stacked(self, tables: list[RawTable], name: str) -> RawTable:
+        return tables[0] if len(tables) == 1 else stack_tables(tables, name, self.optional)
 
     @cached_property
     def size(self) -> int:
-        return self.frame.count()
+        return sum(part.frame.count() for _, part in self.parts)
 
-    def sample(self, most: int = _TYPING_SAMPLE, each: str | None = None) -> RawTable:
-        """About `most` rows from all over, with some for `each` value of a label."""
-        if self.size <= most:
-            return self._collected(self.frame, self.name)
-        # By content, so that neither the order of the rows nor their files play a part.
-        cells = (F.col(name).cast("string") for name in self.frame.columns[2:])
-        chance = F.pmod(F.xxhash64(*cells), F.lit(2**40)) / 2**40
-        chosen = chance < most / self.size
-        if each:
-            label = F.col(self.column(each, "--label"))
-            for value, size in self.frame.groupBy(label).count().limit(100).collect():
-                chosen |= (label == F.lit(value)) & (chance < 50 / size)
-        return self._collected(self.frame.filter(chosen), f"a sample of {self.name}")
+    def select(self, columns: Collection[str]) -> Self:
+        def narrow(part: Part) -> Part:
+            own = part.decoder.columns
+            wanted = {match_column(name, own) for name in columns}
+            wanted |= {name for name in own if any(c.startswith(f"{name}.") for c in columns)}
+            places = [place for place, name in enumerate(own) if name in wanted] or [0]
+            frame = part.frame.select("file", "start", *(part.frame.columns[p + 2] for p in places))
+            decoder = replace(part.decoder, columns=tuple(own[place] for place in places))
+            return replace(part, frame=frame, decoder=decoder)
 
-    def _collected(self, frame: DataFrame, name: str) -> RawTable:
-        table = pl.DataFrame(frame.toArrow()).sort("file", "start", maintain_order=True)
-        return _raw(table, self.columns, name)
+        return replace(self, parts=[(place, narrow(part)) for place, part in self.parts])
 
-    def pieces(self, tag: str, read: Callable[[RawTable], pl.DataFrame]) -> Pieces:
-        """Read each piece on an executor, once. The driver learns only where each began."""
-        columns, most = self.columns, self.cluster.piece_rows
+    def sample(self, rows: int, label: str | None = None) -> RawTable:
+        whole, found = self.size <= rows, {}
+        for place, part in self.parts:
+            frame = part.frame if whole else _sampled(part, rows / self.size, label)
+            table = _as_polars(frame.toArrow(), _in_utc(frame)).sort("start", maintain_order=True)
+            for (file,), own in table.partition_by("file", as_dict=True).items():
+                title = shown(file) if part.urls else part.name
+                title = title if whole else f"a sample of {title}"
+                found[place, path_of(file)] = part.decoder.raw(own.get_columns()[2:], title)
+        tables = [found[origin] for origin in sorted(found)] or [_blank(self.parts[0][1])]
+        return self._stacked(tables, self.name if whole else f"a sample of {self.name}")
 
-        def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            task = TaskContext.get()
-            assert task
-            for (file, start), offset, table in _cut(batches, most):
-                start = task.partitionId() if start is None else start
-                name = f"{file} (from row {offset + 1:,} of split {start})"
-                typed = read(_raw(table, columns, name if start or offset else file))
-                check = zlib.crc32(table.hash_rows().to_numpy().tobytes())
-                origin = f"{file} {start:020} {offset // most:020}\n{offset} {check}"
-                yield from as_batches([(0, origin, typed)], offset % most)
+    def read(
+        self, table: str, typed: Callable[[RawTable], pl.DataFrame], rows: int
+    ) -> SparkPartitions:
+        """Read each partition on an executor, once. The driver learns only where each began."""
 
-        blocks = self.cluster.keep(self.frame.mapInArrow(run, SCHEMA))
-        sizes = Pieces(self.cluster, blocks, 1).sizes()
-        homes = {origin: origin.rpartition("\n")[0] for origin in sizes}
+        def blocks(place: int, part: Part) -> DataFrame:
+            how = place, part.decoder, _in_utc(part.frame), bool(part.urls), typed, rows
+            return part.frame.mapInArrow(partial(_read_chunks, *how), SCHEMA)
+
+        cluster = self.cluster
+        read = cluster.cache(reduce(DataFrame.union, (blocks(*part) for part in self.parts)))
+        sizes = SparkPartitions(cluster, read, 1).sizes()
+        homes = {origin: _partition_of(origin) for origin in sizes}
         places = {home: place for place, home in enumerate(sorted(set(homes.values())))}
-        numbers = self.cluster.share({origin: places[home] for origin, home in homes.items()})
+        numbers = cluster.spark.sparkContext.broadcast({o: places[h] for o, h in homes.items()})
         changed = (
             f"{self.name} gave other rows, or another order, when a lost part was read again. "
             "Write it to Parquet first, and leave the files alone during the run."
@@ -123,43 +120,98 @@ class Input:
 
         def number(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in batches:
-                found = [numbers.value.get(origin) for origin in batch["tag"].to_pylist()]
+                found = [numbers.value.get(origin) for origin in batch["name"].to_pylist()]
                 if None in found:
                     raise InputError(changed)
-                batch = batch.set_column(0, "piece", pa.array(found, pa.int64()))
-                yield batch.set_column(1, "tag", pa.array([tag] * len(found), pa.string()))
+                batch = batch.set_column(0, "part", pa.array(found, pa.int64()))
+                yield batch.set_column(1, "name", pa.array([table] * len(found), pa.string()))
 
-        return Pieces(self.cluster, blocks, max(len(places), 1), sum(sizes.values()), (number,))
-
-
-def _stacked(parts: list[Input]) -> Input:
-    """One table after another. Columns are matched by name, and are text if their types differ."""
-    first, frames = parts[0], []
-    for place, part in enumerate(parts, start=1):
-        for column in part.columns:
-            find_column(column, first.columns, first.name, f"{part.name} has it")
-        file = F.concat(F.lit(f"table {place:03}, "), "file")  # Pieces are sorted by this text.
-        own = (part.column(column, f"{first.name} has it") for column in first.columns)
-        frames.append(part.frame.select(file, "start", *own).toDF(*first.frame.columns))
-    as_text = {
-        name: F.col(name).cast("string")
-        for name in first.frame.columns
-        if len({frame.schema[name].dataType for frame in frames}) > 1
-    }
-    frame = reduce(lambda a, b: a.union(b), (frame.withColumns(as_text) for frame in frames))
-    return replace(first, frame=frame, name=listing([part.name for part in parts], 3))
+        count, total = max(len(places), 1), {table: sum(sizes.values())}
+        return SparkPartitions(cluster, read, count, (number,), total)
 
 
-def _raw(table: pl.DataFrame, columns: tuple[str, ...], name: str) -> RawTable:
-    named = zip(table.get_columns()[2:], columns, strict=True)
-    return read_table(pl.DataFrame({title: column for column, title in named}), name=name)
+def _blank(part: Part) -> RawTable:
+    empty = _in_utc(part.frame).empty_table()
+    return part.decoder.raw(pl.DataFrame(empty).get_columns()[2:], part.name)
+
+
+def _in_utc(frame: DataFrame) -> pa.Schema:
+    """Spark labels times with the session's zone, and Polars does not know one like +05:30."""
+    return to_arrow_schema(frame.schema, timezone="UTC")
+
+
+def _as_polars(rows: pa.Table | pa.RecordBatch, schema: pa.Schema) -> pl.DataFrame:
+    return pl.DataFrame(rows.cast(schema) if "timestamp" in str(schema.types) else rows)
+
+
+def _with_folders(part: Part, named: Collection[str]) -> Part:
+    """A folder's name, such as `day=1`, gives a column only if that column is asked for."""
+    pairs = (name.partition("=") for name in path_of(part.urls[0]).parent.parts)
+    for column in [name for name, equals, _ in pairs if equals and name in named]:
+        if match_column(column, part.decoder.columns):
+            continue
+        value = F.regexp_extract("file", f"/{re.escape(column)}=([^/]*)/", 1)
+        for _ in range(2):  # The writer escaped the value, and the URL escapes the folder's name.
+            value = F.url_decode(F.replace(value, F.lit("+"), F.lit("%2B")))
+        value = F.nullif(value, F.lit("__HIVE_DEFAULT_PARTITION__"))
+        frame = part.frame.withColumn(f"c{len(part.decoder.columns)}", value)
+        decoder = replace(part.decoder, columns=(*part.decoder.columns, column))
+        part = replace(part, frame=frame, decoder=decoder)
+    return part
+
+
+def _sampled(part: Part, share: float, label: str | None) -> DataFrame:
+    """By content, so that neither the order of the rows nor their files play a part."""
+    frame, columns = part.frame, part.decoder.columns
+    cells = (F.col(name).cast("string") for name in frame.columns[2:])
+    chance = F.pmod(F.xxhash64(*cells), F.lit(2**40)) / 2**40
+    chosen = chance < share
+    if found := label and match_column(label, columns):
+        values = F.col(frame.columns[columns.index(found) + 2])
+        for value, size in frame.groupBy(values).count().limit(100).collect():
+            chosen |= (values == F.lit(value)) & (chance < _ROWS_A_LABEL / size)
+    return frame.filter(chosen)
+
+
+def _read_chunks(
+    place: int,
+    decoder: Decoder,
+    schema: pa.Schema,
+    is_file: bool,
+    typed: Callable[[RawTable], pl.DataFrame],
+    rows: int,
+    batches: Iterable[pa.RecordBatch],
+) -> Iterator[pa.RecordBatch]:
+    """Each block is named by its origin, with a checksum that a second reading must match."""
+    tables = (_as_polars(batch, schema) for batch in batches if len(batch))
+    for (file, start), offset, table in _cut(tables if is_file else _as_one_split(tables), rows):
+        name = shown(file) if is_file else file
+        name += f" (from row {offset + 1:,} of split {start})" if start or offset else ""
+        checksum = zlib.crc32(table.hash_rows().to_numpy().tobytes())
+        origin = json.dumps([place, file, start, offset // rows, offset, checksum])
+        raw = decoder.raw(table.get_columns()[2:], name)
+        yield from as_batches([(0, origin, typed(raw))], offset % rows)
+
+
+def _as_one_split(tables: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """A DataFrame's rows are numbered singly, and a task's first number stands for all of them."""
+    start = None
+    for table in tables:
+        start = table["start"][0] if start is None else start
+        yield table.with_columns(start=pl.lit(start, pl.Int64))
+
+
+def _partition_of(origin: str) -> tuple[Any, ...]:
+    """What sorts the partitions as the input has them."""
+    place, file, start, number, *_ = json.loads(origin)
+    return place, path_of(file), start, number
 
 
 def _cut(
-    batches: Iterable[pa.RecordBatch], most: int
+    batches: Iterable[pl.DataFrame], most: int
 ) -> Iterator[tuple[tuple[Any, ...], int, pl.DataFrame]]:
     """Chunks, each with its split and its first row there. None crosses a multiple of `most`."""
-    runs = (run for b in batches for run in pl.DataFrame(b).partition_by("file", "start"))
+    runs = (run for batch in batches for run in batch.partition_by("file", "start"))
     for split, tables in groupby(runs, key=lambda run: (run["file"][0], run["start"][0])):
         waiting, offset = pl.DataFrame(), 0
         for table in tables:
@@ -174,67 +226,3 @@ def _cut(
 
 def _is_bulky(table: pl.DataFrame) -> bool:
     return table.height > 0 and table.estimated_size() > _CHUNK_BYTES
-
-
-def _read_path(cluster: Cluster, path: str, encoding: str) -> DataFrame:
-    spark, path = cluster.spark, cluster.path(path)
-    try:
-        files = sorted(spark.read.text(path).inputFiles())
-    except AnalysisException as error:
-        if "PATH_NOT_FOUND" not in str(error):
-            raise
-        raise InputError(f"{path} does not exist. Check the path.") from None
-    if not files:
-        raise InputError(f"{path} holds no table. Check the path.")
-    suffixes = reversed(PurePosixPath(files[0].lower()).suffixes)
-    format = next((_FORMATS[suffix] for suffix in suffixes if suffix in _FORMATS), "parquet")
-    reader = spark.read.format(format).option("mode", "FAILFAST")
-    if format == "json":
-        return reader.load(path, primitivesAsString=True)
-    if format != "csv":
-        return reader.load(path)
-    header = spark.read.text(path).select("value").head()
-    plain = re.sub('"[^"]*"', "", header[0] if header else "")
-    separator = max(",\t;|", key=plain.count)
-    # Without enforceSchema, a file whose header differs is refused and not read by position.
-    options: dict[str, Any] = {
-        "header": True,
-        "escape": '"',
-        "enforceSchema": False,
-        "encoding": encoding,
-    }
-    frame = reader.options(sep=separator, **options).load(path)
-    if frame.columns[0] == "_c0":  # An unnamed index, which no header would match.
-        frame = reader.option("enforceSchema", True).load(path)
-    return unescaped(frame)
-
-
-def unescaped(frame: DataFrame) -> DataFrame:
-    """`unescape_formulas`, for a CSV file that Spark has read."""
-    names = unescape_formulas(pl.DataFrame(schema=frame.columns)).columns
-    columns = []
-    for field, name in zip(frame.schema, names, strict=True):
-        cells = F.col(f"`{field.name.replace('`', '``')}`")
-        if field.dataType.typeName() == "string":
-            restored = F.regexp_replace(cells, f"^'(?={FORMULA})(?!{NUMBER})", "")
-            cells = F.when(cells.startswith("'"), restored).otherwise(cells)
-        columns.append(cells.alias(name))
-    return frame.select(columns)
-
-
-def local_joins(cluster: Cluster, joins: Iterable[Any], *, keyed: bool) -> tuple[Any, ...]:
-    """Side tables belong to the model, so DataFrames and URLs are brought to the driver."""
-
-    def local(join: Any) -> Any:
-        if isinstance(join, tuple):
-            return tuple(part.toArrow() if isinstance(part, DataFrame) else part for part in join)
-        url = re.search(r"[a-z][a-z0-9]*://.*" + "(?=:)" * keyed, str(join))
-        if url is None:
-            return join
-        side = Input.open(cluster, url[0], url[0], None)
-        # The copy keeps the file's stem, which names the join.
-        copy = Path(tempfile.mkdtemp(dir=cluster.scratch.name), f"{stem(Path(url[0]))}.parquet")
-        side.sample(side.size).frame.write_parquet(copy)
-        return join.replace(url[0], str(copy))
-
-    return tuple(map(local, joins))

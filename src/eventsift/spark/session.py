@@ -6,8 +6,8 @@ import shutil
 import subprocess
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -19,13 +19,15 @@ from pyspark.sql import DataFrame, SparkSession
 
 from eventsift import cleanup
 from eventsift.errors import InputError
-from eventsift.spark.blocks import Cluster
-from eventsift.tables.reading import sources_in
+from eventsift.spark.backend import SparkBackend
+from eventsift.spark.cluster import Cluster
+from eventsift.tables import sources_in
 
 OLDEST_JAVA = 17
 _PACKAGES = ("eventsift", "lightgbm", "numba", "polars", "pyarrow", "scipy")
+_NANOSECONDS = "spark.sql.legacy.parquet.nanosAsLong"  # Without it, Spark refuses such files.
 _SETTINGS = {
-    "spark.sql.legacy.parquet.nanosAsLong": "true",
+    _NANOSECONDS: "true",
     "spark.sql.sources.partitionColumnTypeInference.enabled": "false",  # `shop=007` is not 7.
     "spark.sql.execution.arrow.maxBytesPerBatch": "4m",
     "spark.executorEnv.POLARS_MAX_THREADS": "1",  # Spark already runs a task per core.
@@ -84,20 +86,23 @@ def start(master: str, settings: dict[str, str] | None = None) -> SparkSession:
 
 
 @contextmanager
-def opened(master: Any, inputs: Iterable[Any]) -> Iterator[Cluster]:
-    """The cluster for one verb: the session of its DataFrames, the active one, or a new one."""
-    # Tables cross as Arrow, so this warning, which PySpark gives at every step, does not apply.
-    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
+def opened(master: Any, inputs: Iterable[Any], named: Collection[str]) -> Iterator[SparkBackend]:
+    """The backend for one verb: on the session of its DataFrames, the active one, or a new one."""
     try:
-        spark = _session(master, inputs)
-        if spark not in _checked:
-            check_executors(spark, _PACKAGES)
-            _checked.add(spark)
-        cluster = Cluster(spark)
-        try:
-            yield cluster
-        finally:
-            cluster.release()
+        with ExitStack() as stack:
+            # mapInArrow gives this warning because it is built on pandas_udf, but it hands over
+            # Arrow batches. Only XGBoost's estimators use pandas, and a test checks their result.
+            stack.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
+            spark = _session(master, inputs)
+            if spark not in _checked:
+                check_executors(spark, _PACKAGES)
+                _checked.add(spark)
+            stack.callback(spark.conf.set, _NANOSECONDS, spark.conf.get(_NANOSECONDS) or "false")
+            spark.conf.set(_NANOSECONDS, "true")
+            cluster = Cluster(spark)
+            stack.callback(cluster.release)
+            yield SparkBackend(cluster, named)
     except (PySparkException, Py4JJavaError) as error:
         raise InputError(explained(str(error))) from error
 

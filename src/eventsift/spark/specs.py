@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import uniform
 from eventsift.featurize.engine.frames import ROW, Frame
 from eventsift.featurize.engine.labels import LabelAvailability
-from eventsift.featurize.spec_files import SpecSource
+from eventsift.featurize.spec_files import SpecSource, named_columns
 from eventsift.featurize.specs import KINDS, Node, Spec, make, walk
 from eventsift.featurize.staged.plan import ASKED, ROWS, Shape
 from eventsift.featurize.staged.values import Worker
@@ -25,16 +26,15 @@ from eventsift.pipeline.given_features import (
     read_inputs,
 )
 from eventsift.pipeline.joined_features import joined_specs
-from eventsift.pipeline.large.staging import shape_of
+from eventsift.pipeline.large.backend import Block, Partitions, Received, collected, union
+from eventsift.pipeline.large.execution import Context, PartitionedTables, shape_of
+from eventsift.pipeline.large.merging import ORIGIN, Merger, in_input_order
+from eventsift.pipeline.large.reading import open_inputs, profile
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import label_delay
-from eventsift.spark.blocks import Arrived, Cluster, Pieces, Sent
-from eventsift.spark.history import FITTED, ORIGIN, Merger, in_input_order
-from eventsift.spark.reading import Input, local_joins
-from eventsift.spark.running import Context, World
-from eventsift.spark.sampling import Inputs
-from eventsift.spark.scoring import model_features
+from eventsift.spark.backend import SparkBackend
+from eventsift.spark.scoring import columns_read, model_features
 from eventsift.spark.session import opened
 from eventsift.spark.writing import Destination, result
 from eventsift.tables import TIME, RawTable, Source, as_text, read_time
@@ -54,14 +54,20 @@ def features(
     threads: int | None = None,
     **options: Any,
 ) -> DataFrame:
-    with opened(spark, (rows, options.get("history"), options.get("events"))) as cluster:
-        destination = None if out is None else Destination(cluster, out)
+    inputs = rows, options.get("history"), options.get("events")
+    if model is not None:
+        named = columns_read(model)
+    else:
+        assert spec is not None
+        named = named_columns(spec) | FitOptions.of(options).named_columns()
+    with opened(spark, inputs, named) as backend:
+        destination = None if out is None else Destination(backend.cluster, out)
         if model is not None:
-            return result(model_features(cluster, model, rows, **options), destination)
+            return result(model_features(backend, model, rows, **options), destination)
         assert spec is not None
         if options.keys() <= ONE_TABLE_OPTIONS:
-            return result(_of_one_table(cluster, rows, spec, **options), destination)
-        return result(_of_joined(cluster, rows, spec, FitOptions.of(options)), destination)
+            return result(_of_one_table(backend, rows, spec, **options), destination)
+        return result(_of_joined(backend, rows, spec, FitOptions.of(options)), destination)
 
 
 def _refuse_learning(specs: list[Spec]) -> None:
@@ -74,7 +80,7 @@ def _refuse_learning(specs: list[Spec]) -> None:
 
 
 def _of_one_table(
-    cluster: Cluster,
+    backend: SparkBackend,
     rows: Source,
     spec: SpecSource,
     *,
@@ -83,9 +89,8 @@ def _of_one_table(
     time_format: str | None = None,
     encoding: str | None = None,
     hindsight: bool = False,
-) -> Pieces:
-    source = Input.open(cluster, rows, "the rows", encoding)
-    source = source.narrowed(columns_wanted(spec, time))
+) -> Partitions:
+    source = backend.open(rows, "the rows", encoding or "utf-8").select(columns_wanted(spec, time))
     sample = source.sample(_CLOCK_SAMPLE)
     clock = read_time(sample, time, unit=time_unit, format=time_format)[0] if time else None
     specs = given_specs(spec, clock, hindsight=hindsight)
@@ -103,14 +108,16 @@ def _of_one_table(
     context = Context(Shape({ROWS: typed.clear()}))
     nodes = [_readable(one, context.engine(), Frame(typed)) for one in specs]
 
-    def finish(piece: int, engine: Worker, frame: Frame) -> Iterator[Sent]:
+    def finish(engine: Worker, frame: Frame) -> Iterator[tuple[str, pl.DataFrame]]:
         columns = zip(specs, engine.compute(nodes, frame, as_column), strict=True)
-        yield piece, "result", pl.DataFrame([column.alias(one.name) for one, column in columns])
+        yield "result", pl.DataFrame([column.alias(one.name) for one, column in columns])
 
-    pieces = source.pieces(ROWS, read)
+    table: Partitions = source.read(ROWS, read, backend.limits.partition)
     if all(KINDS[n.kind].form != "aggregate" for n in walk(nodes) if isinstance(n, Spec)):
-        pieces = pieces.delivered(pieces.count)  # No other shuffle would put them in order.
-    return World(pieces, {ROWS: source.size}, cluster.share(context)).compute(nodes, ROWS, finish)
+        table = table.shuffle(table.count)  # No other shuffle would put them in order.
+    return PartitionedTables(backend, table, backend.broadcast(context)).compute(
+        nodes, ROWS, finish
+    )
 
 
 def _readable(spec: Spec, engine: Worker, sample: Frame) -> Node:
@@ -123,40 +130,41 @@ def _readable(spec: Spec, engine: Worker, sample: Frame) -> Node:
     return make("text_of", origin, by=(spec,), on=(origin,), whole=True)
 
 
-def _of_joined(cluster: Cluster, rows: Source, spec: SpecSource, options: FitOptions) -> Pieces:
-    options = replace(options, join=local_joins(cluster, options.join, keyed=True))
-    inputs = Inputs.open(cluster, rows, options)
-    tables = inputs.typed_sample(options)
-    layout, blank = tables.layout, tables.history(positives_only=False)
-    blank = replace(blank, rows=blank.rows.clear())
-    blank = blank if blank.events is None else replace(blank, events=blank.events.clear())
+def _of_joined(
+    backend: SparkBackend, rows: Source, spec: SpecSource, options: FitOptions
+) -> Partitions:
+    options = replace(options, join=backend.local_joins(options.join, keyed=True))
+    inputs = open_inputs(rows, options, backend)
+    tables = profile(inputs, options, backend)
+    layout, blank = tables.layout, tables.history(positives_only=False).blank()
     specs = joined_specs(spec, options, layout)
     _refuse_learning(specs)
 
     release = LabelAvailability(label_delay(options, layout))
     context = Context(shape_of(layout, blank), tables.sides.unchecked(), release)
-    merger = Merger(cluster.share(context), nodes=list(specs))
-    asked = merger.rows(inputs.rows, ASKED, labelled=False)
-    log = [] if inputs.events is None else [merger.events(inputs.events)]
-    world = merger.world([asked, merger.rows(inputs.rows, FITTED, labelled=True), *log])
+    merger, most = Merger(backend.broadcast(context), list(specs)), backend.limits.partition
+    count = backend.partitions_for(sum(one.size for one in inputs.values()), most)
+    inputs[ASKED] = inputs[ROWS]
+    read = {name: one.read(name, partial(merger.typed, name), most) for name, one in inputs.items()}
+    history = merger.merged(backend, union(merger.placed(p, count) for p in read.values()), count)
     if layout.rows_time and release.delay is None and any(one.reads_labels for one in specs):
-        release = LabelAvailability(None, block_edges(_some_times(world), None, None))
-        world = replace(world, context=cluster.share(replace(context, release=release)))
+        edges = block_edges(_some_times(history), None, None)
+        history = history.with_context(release=LabelAvailability(None, edges))
 
-    def finish(piece: int, engine: Worker, frame: Frame) -> Iterator[Sent]:
+    def finish(engine: Worker, frame: Frame) -> Iterator[tuple[str, pl.DataFrame]]:
         columns = engine.compute(specs, frame, as_column)
-        yield piece, "result", pl.DataFrame([*columns, frame.table[ORIGIN]])
+        yield "result", pl.DataFrame([*columns, frame.table[ORIGIN]])
 
-    return in_input_order(world.compute(list(specs), ASKED, finish), asked.count)
+    return in_input_order(history.compute(list(specs), ASKED, finish), read[ASKED].count)
 
 
-def _some_times(world: World) -> np.ndarray:
-    """Every row's time where the driver may hold them all, and else an even sample."""
-    share = world.pieces.cluster.sample_rows / world.sizes[ROWS]
+def _some_times(history: PartitionedTables) -> np.ndarray:
+    """Every row's time where the driver may hold them all, and else those of a sample."""
+    share = history.backend.limits.in_memory / history.sizes[ROWS]
 
-    def times(piece: int, arrived: Arrived) -> Iterator[Sent]:
-        for tag, table in arrived:
+    def times(partition: int, received: Received) -> Iterator[Block]:
+        for name, table in received:
             drawn = uniform(table[ROW].to_numpy(writable=True), 0) < share
-            yield piece, tag, table.select(TIME).filter(drawn)
+            yield partition, name, table.select(TIME).filter(drawn)
 
-    return world.pieces.only([ROWS]).map(times).collect()[ROWS][TIME].to_numpy()
+    return collected(history.partitions.only([ROWS]).map(times))[ROWS][TIME].to_numpy()

@@ -13,9 +13,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
 from eventsift.errors import InputError
-from eventsift.featurize.staged.dealing import unpack
-from eventsift.spark.blocks import Arrived, Cluster, Pieces, Sent, arrivals
-from eventsift.spark.reading import unescaped
+from eventsift.featurize.staged.partitioning import unpack
+from eventsift.pipeline.large.backend import Block, Partitions, Received
+from eventsift.spark.cluster import Cluster, from_batches, on_spark
 from eventsift.tables.atomic import DRAFT_PREFIX, remove_abandoned_drafts
 from eventsift.tables.formats import PARQUET
 from eventsift.tables.spreadsheets import escape_formulas
@@ -34,11 +34,7 @@ class Destination:
             raise InputError(f"Cannot tell the format of {out}. End it in .csv, .tsv or .parquet.")
         jvm: Any = self.spark._jvm
         self.hadoop = jvm.org.apache.hadoop
-        path = self.hadoop.fs.Path(self.name)
-        files = path.getFileSystem(self.spark._jsparkSession.sessionState().newHadoopConf())
-        # The raw one leaves no checksum files beside the output.
-        self.files = files.getRaw() if files.getScheme() == "file" else files
-        self.path = self.files.makeQualified(path)
+        self.files, self.path = cluster.locate(self.name)
         self._check()
 
     def _check(self) -> None:
@@ -48,8 +44,7 @@ class Destination:
     def _in(self, folder: Any, name: str) -> Any:
         return self.hadoop.fs.Path(folder, name)
 
-    def write(self, frame: DataFrame) -> DataFrame:
-        """Write, and give the result as it is read back."""
+    def write(self, frame: DataFrame) -> None:
         if self.files.getUri().getScheme() == "file":
             remove_abandoned_drafts(Path(self.path.getParent().toUri().getPath()))
         scratch = self._in(self.path.getParent(), f"{DRAFT_PREFIX}{uuid.uuid4().hex}")
@@ -70,11 +65,6 @@ class Destination:
                 raise InputError(f"Cannot write {self.name}. Choose another place.")
         finally:
             self.files.delete(scratch, True)
-        reader = self.spark.read.schema(frame.schema)
-        if self.suffix in PARQUET:
-            return reader.parquet(self.name)
-        separator = _SEPARATORS[self.suffix]
-        return unescaped(reader.csv(self.name, sep=separator, header=True, escape='"'))
 
     def _write_text(self, frame: DataFrame, parts: Any, whole: Any) -> None:
         """One file, as on one machine. The parts stream through the driver and are not held."""
@@ -95,21 +85,21 @@ class Destination:
             stream.close()
 
 
-def as_frame(pieces: Pieces, like: pl.DataFrame | None = None) -> DataFrame:
-    """Pieces of one table as ordinary Spark rows. Without `like`, a block gives the columns."""
-    if like is None:
-        if (first := pieces.blocks.select("data").head()) is None:
-            raise InputError("There are no rows to work on. Give a table with at least one.")
-        like = unpack(first[0])
+def as_frame(partitions: Partitions) -> DataFrame:
+    """The partitions of one table as ordinary Spark rows."""
+    blocks = on_spark(partitions)
+    if (first := blocks.blocks.select("data").head()) is None:
+        raise InputError("There are no rows to work on. Give a table with at least one.")
+    like = unpack(first[0])
     names, schema = like.columns, from_arrow_schema(_for_spark(like).schema, True)
     expected = to_arrow_schema(schema, timezone="UTC")
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for _, arrived in arrivals(batches):
-            for _, table in arrived:
+        for _, received in from_batches(batches):
+            for _, table in received:
                 yield from _for_spark(table).cast(expected).to_batches()
 
-    return pieces.through(run, schema).toDF(*names)
+    return blocks.through(run, schema).toDF(*names)
 
 
 def _for_spark(table: pl.DataFrame) -> pa.Table:
@@ -119,16 +109,17 @@ def _for_spark(table: pl.DataFrame) -> pa.Table:
     return numbered.to_arrow(compat_level=pl.CompatLevel.oldest())
 
 
-def _escaped(piece: int, arrived: Arrived) -> Iterator[Sent]:
-    return ((piece, tag, escape_formulas(table)) for tag, table in arrived)
+def _escaped(partition: int, received: Received) -> Iterator[Block]:
+    return ((partition, name, escape_formulas(table)) for name, table in received)
 
 
-def result(pieces: Pieces, destination: Destination | None) -> DataFrame:
+def result(partitions: Partitions, destination: Destination | None) -> DataFrame:
     """Computed now, so that any failure is explained here and not met later."""
-    if destination and destination.suffix in _SEPARATORS:
-        pieces = pieces.map(_escaped)
-    frame = as_frame(pieces.kept())
-    if destination:
-        return destination.write(frame)
-    frame.persist(StorageLevel.DISK_ONLY).count()
+    cached = on_spark(partitions).cache(lasting=destination is not None)
+    frame = as_frame(cached)
+    if destination is None:
+        frame.persist(StorageLevel.DISK_ONLY).count()
+    else:  # The result is not read back, since Spark would take the files in order of size.
+        as_text = destination.suffix in _SEPARATORS
+        destination.write(as_frame(cached.map(_escaped)) if as_text else frame)
     return frame

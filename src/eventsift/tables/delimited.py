@@ -9,6 +9,7 @@ import io
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import astuple, dataclass
 from functools import partial
 from itertools import islice, pairwise
 from typing import IO, Any
@@ -24,13 +25,22 @@ _MOST_TITLES = 10
 _BLOCK_BYTES = 16 << 20  # Also the longest row that Arrow is sure to read.
 
 
-def read_delimited(opener: Opener, name: str, encoding: str) -> pl.DataFrame:
-    head = _lines(opener, encoding, HEAD_ROWS)
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    header: list[str]
+    header_line: int  # Counted from 1. Titles may stand above it.
+    width: int  # Of the rows, which may end in empty cells that the header lacks.
+    padded: bool  # Whether spaces stand around quoted values.
+    has_rows: bool
+
+
+def sniff(start: str, name: str) -> Dialect:
+    """How a file is written, judged by its first lines."""
+    head = "".join(islice(io.StringIO(start.removeprefix("\ufeff"), newline=None), HEAD_ROWS))
     separator = _find_separator(head)
-    if (tight := _tightened(head, separator)) != head:
-        whole = _tightened(_lines(opener, encoding, None), separator).encode()
-        head, opener, encoding = tight, partial(io.BytesIO, whole), "utf-8"
-    reader = csv.reader(io.StringIO(head), delimiter=separator)
+    tight = _tightened(head, separator)
+    reader = csv.reader(io.StringIO(tight), delimiter=separator)
     try:
         numbered = [(record, reader.line_num) for record in reader]
     except csv.Error as error:
@@ -41,9 +51,19 @@ def read_delimited(opener: Opener, name: str, encoding: str) -> pl.DataFrame:
     while not filled(header[-1:]):
         header.pop()
     body = [record for record in records[position + 1 :] if filled(record)]
-    if not body and head.count("\n") < HEAD_ROWS:
-        return name_columns(pl.DataFrame(schema=_schema(len(header))), header, name)
     width = max(len(header), usual_width(body), min(map(len, body), default=0))
+    has_rows = bool(body) or head.count("\n") >= HEAD_ROWS
+    return Dialect(separator, header, header_line, width, tight != head, has_rows)
+
+
+def read_delimited(opener: Opener, name: str, encoding: str) -> pl.DataFrame:
+    dialect = sniff(_lines(opener, encoding, HEAD_ROWS), name)
+    separator, header, header_line, width, padded, has_rows = astuple(dialect)
+    if not has_rows:
+        return name_columns(pl.DataFrame(schema=_schema(len(header))), header, name)
+    if padded:
+        whole = _tightened(_lines(opener, encoding, None), separator).encode()
+        opener, encoding = partial(io.BytesIO, whole), "utf-8"
 
     def check_lines() -> None:
         with io.TextIOWrapper(opener(), encoding) as text:

@@ -21,9 +21,9 @@ from eventsift.tables.raw import find_column, listing
 from eventsift.tables.spreadsheets import unescape_formulas
 
 PARQUET = (".parquet", ".pq")
-_JSON_LINES = (".jsonl", ".ndjson", ".json")
-_SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
-_TABLES = (".csv", ".tsv", ".psv", *PARQUET, *_JSON_LINES[:2], *_SHEETS)
+JSON_LINES = (".jsonl", ".ndjson", ".json")
+SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
+_TABLES = (".csv", ".tsv", ".psv", *PARQUET, *JSON_LINES[:2], *SHEETS)
 _DAMAGE = (
     OSError,
     EOFError,
@@ -39,7 +39,7 @@ _DAMAGE = (
 
 def is_table(path: Path) -> bool:
     """Whether a file found in a folder is meant as data, unlike a README or `_SUCCESS`."""
-    return _format(path) in _TABLES or path.suffix.lower() in _OPENERS
+    return format_of(path) in _TABLES or path.suffix.lower() in _OPENERS
 
 
 def stem(path: Path) -> str:
@@ -49,14 +49,14 @@ def stem(path: Path) -> str:
 
 def read_file(path: Path, encoding: str, columns: list[str] | None) -> pl.DataFrame:
     """The file's rows. Formats that can skip columns read only `columns`."""
-    name, suffix = str(path), _format(path)
+    name, suffix = str(path), format_of(path)
     try:
         if suffix in PARQUET:
             return _read_parquet(path, columns)
         check_room(path.stat().st_size, f"Reading {name}")
-        if suffix in _SHEETS:
+        if suffix in SHEETS:
             return _read_sheet(path)
-        if suffix in _JSON_LINES:
+        if suffix in JSON_LINES:
             return read_json_lines(_open(path), name, encoding)
         return unescape_formulas(read_delimited(lambda: _open(path), name, encoding))
     except InputError:
@@ -107,11 +107,17 @@ def _open(path: Path) -> IO[bytes]:
     return opener(path) if opener else path.open("rb")
 
 
+def decompressed(path: Path, stream: IO[bytes]) -> IO[bytes]:
+    """The content of a file that is open already."""
+    opener = _OPENERS.get(path.suffix.lower())
+    return opener(stream) if opener else stream
+
+
 def _unpacked(path: Path) -> Path:
     return path.with_suffix("") if path.suffix.lower() in _OPENERS else path
 
 
-def _format(path: Path) -> str:
+def format_of(path: Path) -> str:
     return _unpacked(path).suffix.lower()
 
 

@@ -76,6 +76,10 @@ class Layout:
             forced=tuple(name for name in self.forced if name not in gone),
         )
 
+    def only(self, names: Iterable[str | None]) -> Self:
+        """A layout that reads these columns, the keys and the times, and no others."""
+        return self.without({*self.rows, *self.events}.difference(names))
+
     def reading(self, encoding: str | None, time_format: str | None) -> Self:
         """A layout for files that are written otherwise than those of the fit."""
 

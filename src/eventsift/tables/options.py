@@ -33,6 +33,13 @@ class TableOptions:
     role: tuple[str, ...] = ()
     encoding: str | None = None
 
+    def named_columns(self) -> set[str]:
+        """Every word of these options that may be the name of a column."""
+        texts = [self.label, self.id, self.time, self.entity, self.event_id, self.counterpart]
+        texts += [self.group, self.item, self.event_item, self.weight, *self.ignore, *self.role]
+        texts += [join if isinstance(join, str) else join[1] for join in self.join]
+        return {word for text in filter(None, texts) for word in re.split("[=:@]", text)}
+
     def check(self, *, has_log: bool) -> None:
         """Refuse an option that makes no sense without another."""
         needs = (

@@ -39,12 +39,7 @@ def read_table(
     wanted, sources = None if columns is None else list(columns), sources_in(source)
     if not sources:
         raise InputError(f"The list given for {name} is empty. Name at least one table.")
-    try:
-        "a".encode(encoding)
-    except LookupError, UnicodeError:
-        raise InputError(
-            f"--encoding {encoding!r} is not known. Try utf-8, cp1252 or utf-16."
-        ) from None
+    check_encoding(encoding)
     tables, names, seen = [], [], set()
     for place, one in enumerate(sources, start=1):
         if not isinstance(one, str | os.PathLike):
@@ -56,7 +51,16 @@ def read_table(
             if file.resolve() not in seen:  # Named twice, its events would count twice.
                 seen.add(file.resolve())
                 tables.append(_tidy(read_file(file, encoding, wanted), str(file), wanted))
-    return tables[0] if len(tables) == 1 else _stack(tables, listing(names, 3), optional)
+    return tables[0] if len(tables) == 1 else stack_tables(tables, listing(names, 3), optional)
+
+
+def check_encoding(encoding: str) -> None:
+    try:
+        "a".encode(encoding)
+    except LookupError, UnicodeError:
+        raise InputError(
+            f"--encoding {encoding!r} is not known. Try utf-8, cp1252 or utf-16."
+        ) from None
 
 
 def sources_in(source: Source) -> list[Source]:
@@ -151,7 +155,7 @@ def _flatten(column: pl.Series, name: str, depth: int) -> Iterator[pl.Series]:
         yield column
 
 
-def _stack(tables: list[RawTable], name: str, optional: Collection[str]) -> RawTable:
+def stack_tables(tables: list[RawTable], name: str, optional: Collection[str]) -> RawTable:
     for column in optional:
         tables = _all_with(tables, column)
     first = tables[0]

@@ -1,6 +1,6 @@
 """What families know when they propose: facts about the data, and what has worked so far."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
@@ -11,7 +11,7 @@ import polars as pl
 from eventsift.featurize.engine.digests import uniform
 from eventsift.featurize.engine.evaluator import SECOND, Engine
 from eventsift.featurize.engine.frames import ROW, Frame
-from eventsift.featurize.specs import KINDS, Node, Spec, make, walk
+from eventsift.featurize.specs import KINDS, Node, Spec, make
 from eventsift.tables import TIME, Column, Layout
 
 type Key = tuple[Node, ...]
@@ -139,11 +139,14 @@ class Ground:
     timezone: str | None = None
     same_period: bool = False  # Whether rows to score lie within the training period.
     partial: bool = False  # Whether tables will be learned from this sample, and never from all.
+    relearned: Callable[[Spec], bool] | None = None  # Except these, which a cluster learns again.
 
     def reaches(self, node: Node) -> bool:
         """Whether the final model can have this feature."""
-        specs = (part for part in walk([node]) if isinstance(part, Spec))
-        return not (self.partial and any(KINDS[spec.kind].of_everyone for spec in specs))
+        if not self.partial or isinstance(node, str) or (self.relearned and self.relearned(node)):
+            return True
+        parts = [node.expansion] if node.expansion else node.inputs
+        return not KINDS[node.kind].of_everyone and all(map(self.reaches, parts))
 
     @cached_property
     def rows(self) -> Survey:

@@ -1,4 +1,4 @@
-"""Features of tables that lie in pieces: events and questions meet by key, a stage at a time.
+"""Features of partitioned tables: events and questions meet by key, a stage at a time.
 
-`on_disk` does this on one machine, and `eventsift.spark` on a cluster.
+`eventsift.pipeline.large.execution` runs the stages, on one machine's disk or on Spark.
 """

@@ -19,8 +19,8 @@ from eventsift.featurize.engine.scopes import OtherFolds, Whole
 from eventsift.featurize.engine.summary import Summary
 from eventsift.featurize.engine.sweep import Memory
 from eventsift.featurize.specs import Node, Spec
-from eventsift.featurize.staged.dealing import bucket_of
 from eventsift.featurize.staged.hot_windows import EventFiles
+from eventsift.featurize.staged.partitioning import bucket_of
 from eventsift.featurize.staged.spill import Spill
 from eventsift.featurize.staged.stages import COUNTS, KEY, Ask, Traffic, addressed
 from eventsift.featurize.staged.values import Worker, column_for, to_column

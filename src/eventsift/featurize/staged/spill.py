@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import DTypeLike
 
-from eventsift.featurize.staged.dealing import dealt, read_block, write_block
+from eventsift.featurize.staged.partitioning import read_block, split_by, write_block
 
 _SAMPLE = 100_000
 
@@ -69,7 +69,7 @@ class Spill:
         """By ascending place. The rows leave this spill."""
         parts: dict[int, Spill] = {}
         for table in self._batches(consume=True):
-            for place, rows in dealt(table, where(table)):
+            for place, rows in split_by(table, where(table)):
                 if place not in parts:
                     parts[place] = Spill(self.folder, self.most)
                 parts[place].add(rows)

@@ -1,70 +1,240 @@
-"""Reads a fit's tables in the way that their size calls for."""
+"""Reads a fit's tables in the way that their size calls for, and draws the sample to search on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import partial
+from typing import Any, Self
+
+import polars as pl
 
 from eventsift.errors import InputError
-from eventsift.pipeline.history import sorted_by_content
-from eventsift.pipeline.large.sampling import KeyDraw, in_words
-from eventsift.pipeline.large.shelving import Shelved
+from eventsift.featurize.engine.frames import ROW
+from eventsift.featurize.staged.plan import EVENTS, ROWS
+from eventsift.pipeline.history import identify_events, sorted_by_content
+from eventsift.pipeline.large.backend import (
+    Backend,
+    Block,
+    Input,
+    Partitions,
+    Received,
+    Shared,
+    collected,
+    concatenated,
+    partition_rows,
+    union,
+)
+from eventsift.pipeline.large.merging import ADDED, ENTITIES, Merger, place, read_typed
+from eventsift.pipeline.large.sampling import TALLY, KeySample, by_key, key_of, tally
 from eventsift.pipeline.options import FitOptions
-from eventsift.pipeline.preparing import Tables, read_test
+from eventsift.pipeline.preparing import Tables
 from eventsift.progress import say
-from eventsift.tables import Files, RawTable, Source
+from eventsift.tables import Files, RawTable, Sides, Source
 
-# These are counts and not bytes, so that one input gives one model on any machine.
-MOST_SEARCHED = 3_000_000  # With more rows, the search sees a sample,
-SAMPLE = 2_000_000  # of about this many rows and events.
-MOST_HELD = 16_000_000  # With more rows and events, the history lies on disk.
-_THIN = 200_000  # Rows of each table from which the sample is planned.
+_PROFILED_ROWS = 200_000  # From which the sample's key is chosen, and --test's joins are checked.
 
 
 @dataclass(frozen=True, eq=False)
 class Reading:
     searched: Tables
     whole: Tables | None = None  # Where those are a sample: everything, in memory
-    shelved: Shelved | None = None  # or on disk.
-    words: str = ""  # How the sample was drawn.
+    large: LargeTables | None = None  # or in partitions.
+    sample: KeySample | None = None
+    size: int = 0  # Of all the tables together.
 
     @classmethod
-    def of(cls, source: Source, options: FitOptions) -> Self:
-        files = Files.learn(options, source, options.events)
-        raws: dict[str, RawTable] = {str(name): raw for name, raw in files.raw.items()}
-        if test := read_test(options):
-            raws["test"] = test
-        sizes = {name: raw.frame.height for name, raw in raws.items()}
-        rows, size = sizes["rows"] + sizes.get("test", 0), sum(sizes.values())
-        if rows <= MOST_SEARCHED and size <= MOST_HELD:
-            return cls(Tables.of(files, test, options))
+    def of(cls, source: Source, options: FitOptions, backend: Backend) -> Self:
+        inputs, limits = open_inputs(source, options, backend), backend.limits
+        size = sum(one.size for one in inputs.values())
+        if size > limits.in_memory:
+            _check_possible(options, size, limits.in_memory)
+            large = LargeTables(backend, inputs, profile(inputs, options, backend), options)
+            del inputs  # On one machine they fill the memory, and `large` lets go of them.
+            sample, drawn = large.draw()
+            return cls(_in_order(large.profile, drawn), None, large, sample, size)._announced()
 
-        # Few rows are typed whole, so that the draw knows every key that has a label.
-        most = {"rows": sizes["rows"] if sizes["rows"] <= MOST_SEARCHED else _THIN, "events": _THIN}
-        thinned = {name: raw.sample(most[name]) for name, raw in files.raw.items()}
-        thin = Tables.of(replace(files, raw=thinned), test and test.sample(_THIN), options)
-        draw = KeyDraw.of(thin, sizes, (SAMPLE, 4 * SAMPLE), options)
-        whole = shelved = None
-        if size <= MOST_HELD:
-            whole = Tables.of(files, test, options)
-            whole = replace(whole, rows=sorted_by_content(whole.layout, whole.rows))
-            if min(draw.shares) > 0.7:
-                return cls(whole)
-            drawn = {name: draw(name, table) for name, table in whole.parts().items()}
-        else:
-            _check_possible(options, size)
-            shelved = Shelved(thin, sizes, options)
-            del files, test, thinned  # Each raw table is freed once it is shelved.
-            drawn = {name: shelved.add(name, raws.pop(name), draw) for name in reversed(sizes)}
-        # Learners draw rows by position, so the sample's order is fixed too.
-        drawn = {name: sorted_by_content(thin.layout, table) for name, table in drawn.items()}
-        words = in_words(sum(table.height for table in drawn.values()), size, draw.key)
-        say(f"Searching on {words}.")
-        return cls(thin.holding(drawn), whole, shelved, words)
+        raws = {name: one.sample(one.size) for name, one in inputs.items()}
+        files = Files.learn(options, raws[ROWS], raws.get(EVENTS))
+        whole = Tables.of(files, raws.get(ADDED), options)
+        if sum(one.size for name, one in inputs.items() if name != EVENTS) <= limits.searched:
+            return cls(whole)
+        whole = replace(whole, rows=sorted_by_content(whole.layout, whole.rows))
+        some = RawTable(whole.rows, "the table of rows").sample(_PROFILED_ROWS).frame
+        layout, key = whole.layout, key_of(replace(whole, rows=some))
+        tallies = pl.concat(tally(layout, key, *table) for table in _by_name(whole).items())
+        tallied = backend.load(TALLY, [lambda: tallies])
+        sample = KeySample.plan(tallied, layout, key, limits.sample, options)
+        if min(sample.shares) > 0.7:
+            return cls(whole)
+        drawn = {name: sample.draw(name, table) for name, table in _by_name(whole).items()}
+        return cls(_in_order(whole, drawn), whole, None, sample, size)._announced()
+
+    def _announced(self) -> Self:
+        say(f"Searching on {self.words}.")
+        return self
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        assert self.sample
+        drawn = sum(table.height for table in _by_name(self.searched).values())
+        return {"sample": drawn, "of": self.size, "key": self.sample.key}
+
+    @property
+    def words(self) -> str:
+        """How the sample was drawn, if there is one."""
+        if self.sample is None:
+            return ""
+        how = f"whole histories of {self.sample.key}" if self.sample.key else "single rows"
+        return f"{self.facts['sample']:,} of {self.size:,} rows and events, drawn as {how}"
 
 
-def _check_possible(options: FitOptions, size: int) -> None:
+def open_inputs(source: Source, options: FitOptions, backend: Backend) -> dict[str, Input]:
+    options.check(has_log=options.events is not None)
+    if options.test_join and options.test is None:
+        raise InputError("--test-join refreshes a side table for --test. Add --test.")
+    sources = {ROWS: source, EVENTS: options.events, ADDED: options.test}
+    titles = {ROWS: "the table of rows", EVENTS: "the log", ADDED: "the test rows"}
+    return {
+        name: backend.open(one, titles[name], options.encoding or "utf-8")
+        for name, one in sources.items()
+        if one is not None
+    }
+
+
+def profile(inputs: dict[str, Input], options: FitOptions, backend: Backend) -> Tables:
+    """The layout of tables that are too large to type at once, with a few typed rows of each."""
+    most = backend.limits.inferred
+    events = inputs[EVENTS].sample(most) if EVENTS in inputs else None
+    files = Files.learn(options, inputs[ROWS].sample(most, options.label), events)
+    few = {name: raw.sample(_PROFILED_ROWS) for name, raw in files.raw.items()}
+    test = inputs[ADDED].sample(min(most, _PROFILED_ROWS)) if ADDED in inputs else None
+    return Tables.of(replace(files, raw=few), test, options)
+
+
+def _check_possible(options: FitOptions, size: int, limit: int) -> None:
     if options.pseudo_labels or "gnn" in options.models:
         what = "--pseudo-labels" if options.pseudo_labels else "The learner 'gnn'"
         raise InputError(
             f"{what} needs everything in memory, and these tables have {size:,} rows, against a "
-            f"limit of {MOST_HELD:,}. Leave it out, or use a shorter period."
+            f"limit of {limit:,}. Leave it out, or use a shorter period. On Spark, the limit is "
+            "spark.eventsift.sampleRows."
         )
+
+
+def _by_name(tables: Tables) -> dict[str, pl.DataFrame]:
+    every = {ROWS: tables.rows, EVENTS: tables.events, ADDED: tables.test}
+    return {name: table for name, table in every.items() if table is not None}
+
+
+def _in_order(like: Tables, drawn: dict[str, pl.DataFrame]) -> Tables:
+    """Learners draw rows by position, so the sample's order must not follow the input's."""
+    tables = {
+        name: sorted_by_content(like.layout, drawn.get(name, blank.clear()))
+        for name, blank in _by_name(like).items()
+    }
+    return replace(like, rows=tables[ROWS], events=tables.get(EVENTS), test=tables.get(ADDED))
+
+
+class LargeTables:
+    """The tables of a fit that are never typed whole.
+
+    One machine types them once, keeps them on disk and frees the memory. A cluster reads the files
+    again after the search, when it knows which texts of a wide log it need not shuffle.
+    """
+
+    def __init__(
+        self, backend: Backend, inputs: dict[str, Input], profile: Tables, options: FitOptions
+    ) -> None:
+        self.backend, self.profile, self.options = backend, profile, options
+        self.sizes = {name: one.size for name, one in inputs.items()}
+        self._rows = partition_rows(backend, profile.layout)
+        self.count = backend.partitions_for(sum(self.sizes.values()), self._rows)
+        self._inputs = inputs
+        self._typed: Partitions | None = None
+
+    def draw(self) -> tuple[KeySample, dict[str, pl.DataFrame]]:
+        backend, sides = self.backend, self.profile.sides.unchecked()
+        layout, key = sides.layout, key_of(self.profile)
+        if backend.local:
+            tallies = self._type_and_tally(sides, key)
+        else:
+            tallies = self._tally(replace(sides, layout=layout.only([key, layout.entity])), key)
+        bounds = backend.limits.sample
+        sample = KeySample.plan(tallies.shuffle(self.count), layout, key, bounds, self.options)
+
+        if self._typed is None:
+            shared = backend.broadcast(sides), backend.broadcast(sample)
+            drawn = union(
+                one.read(name, partial(_read_drawn, *shared, name), self._rows)
+                for name, one in self._inputs.items()
+            )
+        else:
+            drawn = self._typed.only(self.sizes).map(partial(_draw, sample))
+        return sample, collected(drawn)
+
+    def _type_and_tally(self, sides: Sides, key: str | None) -> Partitions:
+        layout, count, entities = sides.layout, self.count, self.options.positives_only
+
+        def step(partition: int, received: Received) -> Iterator[Block]:
+            for name, table in received:
+                yield from by_key(tally(layout, key, name, table), count)
+                whole = iter([(name, table)])
+                yield from place(layout, count, partition, whole, with_entities=entities)
+
+        parts = [
+            one.read(name, partial(read_typed, sides, name), self._rows).map(step)
+            for name, one in self._inputs.items()
+        ]
+        self._inputs.clear()
+        done = union(parts)
+        self._typed = done.only([*self.sizes, ENTITIES]).shuffle(count)
+        return done.only([TALLY])
+
+    def _tally(self, sides: Sides, key: str | None) -> Partitions:
+        """`sides` has a layout that reads little more than the key."""
+        shared, layout, count = self.backend.broadcast(sides), sides.layout, self.count
+
+        def read(name: str, raw: RawTable) -> pl.DataFrame:
+            return tally(layout, key, name, read_typed(shared.value, name, raw))
+
+        def step(_: int, received: Received) -> Iterator[Block]:
+            return by_key(concatenated(received)[TALLY], count)
+
+        columns = {*layout.needed(), *filter(None, (layout.label, layout.weight))}
+        return union(
+            one.select(columns).read(TALLY, partial(read, name), self._rows).map(step)
+            for name, one in self._inputs.items()
+        )
+
+    def placed(self, merger: Merger, tables: list[str]) -> Partitions:
+        """These tables as the final layout reads them, sent to their partitions. Call it once."""
+        typed, self._typed = self._typed, None
+        if typed is None:
+            return union(
+                merger.placed(one.read(name, partial(merger.typed, name), self._rows), self.count)
+                for name, one in self._inputs.items()
+                if name in tables
+            )
+        before, after = self.profile.layout, merger.layout
+        if (before.own_rows, before.own_events) == (after.own_rows, after.own_events):
+            return typed.only([*tables, ENTITIES])
+
+        # Without the columns that were left out, rows and events are known by other digests.
+        def again(partition: int, received: Received) -> Iterator[Block]:
+            tables = concatenated(received)
+            if EVENTS in tables:
+                tables[EVENTS] = identify_events(after, tables[EVENTS])
+            entities = merger.needs_entities
+            return place(after, self.count, partition, iter(tables.items()), with_entities=entities)
+
+        return typed.only(tables).map(again)
+
+
+def _draw(sample: KeySample, partition: int, received: Received) -> Iterator[Block]:
+    for name, table in concatenated(received).items():
+        yield partition, name, sample.draw(name, table).drop(ROW, strict=False)
+
+
+def _read_drawn(
+    sides: Shared[Sides], sample: Shared[KeySample], name: str, raw: RawTable
+) -> pl.DataFrame:
+    return sample.value.draw(name, read_typed(sides.value, name, raw)).drop(ROW, strict=False)

@@ -1,20 +1,34 @@
-"""The part of the data that the search sees: whole keys, with all their rows and events."""
+"""The part of the data that the search sees: whole keys, with all their rows and events.
 
+It is planned from an exact tally of every key, so neither the order of the rows, nor their files,
+nor the backend can change it.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 import polars as pl
 
 from eventsift.featurize.engine.digests import EMPTY, digest_column, encode, find_sorted, uniform
+from eventsift.featurize.staged.partitioning import bucket_of, split_by
+from eventsift.featurize.staged.plan import EVENTS
 from eventsift.pipeline.history import units_of
+from eventsift.pipeline.large.backend import Block, Partitions, Received, collected, concatenated
+from eventsift.pipeline.large.merging import ADDED
 from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import Tables
 from eventsift.tables import LABEL, Layout
 
-LARGEST_SHARE = 0.05  # Of the sample. A larger key would crowd out the rest.
-LABELLED_SHARE = 0.8  # Of the sample, where both labelled keys and others abound.
+TALLY = "tally"
+_HOT_SHARE = 0.05  # Of the sample. A larger key would crowd out the rest.
+_LABELLED_SHARE = 0.8  # Of the sample, where both labelled keys and others abound.
 _ENOUGH_CASES = 5000  # Of the rarer class. The sample grows to hold this many.
+_FEWEST_KNOWN = 100  # With only positives. If fewer would be drawn, they are favoured,
+_KNOWN_SHARE = 0.1  # up to this share of the sample.
+_SEED_OFFSET = 13  # Keeps this draw apart from that of the rows that are trained on.
 
 
 def key_of(tables: Tables) -> str | None:
@@ -28,75 +42,111 @@ def key_of(tables: Tables) -> str | None:
     return max(recurring, key=sizes.__getitem__, default=None)
 
 
-def shares_of_keys(
-    labelled: float, others: float, most: float, wanted: float
-) -> tuple[float, float]:
-    """The share to draw of keys that have a label and of the rest, given the rows of each."""
-    quota = min(labelled, max(wanted * most, most - others))
-    return quota / max(labelled, 1), min((most - quota) / max(others, 1), 1)
+def _digests(table: pl.DataFrame, key: str | None) -> np.ndarray:
+    return digest_column(table[key]) if key else np.zeros(table.height, np.uint64)
 
 
-def in_words(drawn: int, size: int, key: str | None) -> str:
-    how = f"whole histories of {key}" if key else "single rows"
-    return f"{drawn:,} of {size:,} rows and events, drawn as {how}"
+def tally(layout: Layout, key: str | None, name: str, table: pl.DataFrame) -> pl.DataFrame:
+    """For each key of a typed table: its rows, its labels, and whether it is drawn first."""
+    codes = encode(_digests(table, key))
+    labels = table[LABEL].to_numpy() if LABEL in table else np.full(table.height, np.nan, "f4")
+
+    def count(rows: np.ndarray | slice) -> np.ndarray:
+        return np.bincount(codes.rows[rows] + 1, minlength=len(codes) + 1).astype(np.int32)
+
+    counts = {"size": count(slice(None)), "positives": count(labels > 0)}
+    counts["negatives"] = count(labels == 0)
+    # The split mirrors the share of new entities in --test, so those are drawn like the known.
+    mirrored = name == ADDED and bool(layout.entity and (layout.rows_time or layout.group))
+    first = (counts["positives"] + counts["negatives"] > 0) | mirrored
+    keys = pl.DataFrame({"key": np.append(EMPTY, codes.keys), "first": first, **counts})
+    return keys.slice(1) if name == EVENTS else keys  # Events without a key are never drawn.
+
+
+def by_key(tallies: pl.DataFrame, count: int) -> Iterator[Block]:
+    buckets = bucket_of(tallies["key"].to_numpy(), count)
+    return ((bucket, TALLY, rows) for bucket, rows in split_by(tallies, buckets))
+
+
+def _summed(tallies: pl.DataFrame, *by: str | pl.Expr) -> pl.DataFrame:
+    counts = pl.col("size", "positives", "negatives").cast(pl.Int64).sum()
+    return tallies.group_by(*by).agg(counts, any_first=pl.col("first").any(), keys=pl.len())
+
+
+def _totals(partition: int, received: Received) -> Iterator[Block]:
+    totals = _summed(concatenated(received)[TALLY], "key").drop("keys")
+    yield partition, TALLY, totals.rename({"any_first": "first"})
+
+
+def _overview(least_hot: float, partition: int, received: Received) -> Iterator[Block]:
+    """A line for each key that may be hot and for the empty key. Others share lines, by `first`."""
+    apart = (pl.col("size") > least_hot) | (pl.col("key") == 0)
+    for name, totals in received:
+        yield partition, name, _summed(totals, pl.when(apart).then("key"), "first")
 
 
 @dataclass(frozen=True, eq=False)
-class KeyDraw:
+class KeySample:
     layout: Layout
-    key: str | None
+    key: str | None  # None if single rows are drawn.
     seed: int
-    labelled: np.ndarray | None  # Sorted digests; None if all keys are treated alike.
-    giants: np.ndarray
-    shares: tuple[float, float]
+    drawn: np.ndarray  # Sorted digests,
+    hot: np.ndarray  # and those of the keys that are too large.
+    shares: tuple[float, float]  # Of the keys that are drawn first, and of the others.
+    keys: int  # In all the data.
 
     @classmethod
-    def of(
-        cls, thin: Tables, sizes: dict[str, int], bounds: tuple[int, int], options: FitOptions
+    def plan(
+        cls,
+        tallies: Partitions,
+        layout: Layout,
+        key: str | None,
+        bounds: tuple[int, int],
+        options: FitOptions,
     ) -> Self:
-        """`thin` has rows from all over tables of these sizes. The sample is within `bounds`."""
-        layout, key, parts = thin.layout, key_of(thin), thin.parts()
-        digests = [_digests(table, key) for table in parts.values()]
-        scales = [sizes[name] / max(table.height, 1) for name, table in parts.items()]
-        codes = encode(np.concatenate(digests))
-        stands_for = np.repeat(scales, list(map(len, digests)))
-        loose, *_ = totals = np.bincount(codes.rows + 1, stands_for, len(codes) + 1)
-        labels = thin.rows[LABEL]
-        labelled = None
-        has_label = np.ones(len(codes), bool)
-        # With only positives, favouring keys that have a label would change the mix of classes.
-        if key and thin.rows.height == sizes["rows"] and not options.positives_only:
-            labelled = np.unique(digests[0][labels.is_not_null().to_numpy()])
-            has_label = find_sorted(labelled, codes.keys) >= 0
-        positives = int((labels > 0).sum())
-        rare = scales[0] * (min(positives, labels.count() - positives) or positives)
-        size = totals[1:]
-        wanted = (size[has_label].sum() + loose) * min(_ENOUGH_CASES / max(rare, 1), 1)
-        most = float(np.clip(wanted / LABELLED_SHARE, *bounds))
-        giant = size > LARGEST_SHARE * most
-        # Without a log, a giant's rows are drawn singly, as are those that have no key.
-        loose += size[giant].sum() * (thin.events is None)
-        shares = shares_of_keys(
-            size[has_label & ~giant].sum() + loose,
-            size[~has_label & ~giant].sum(),
-            most,
-            LABELLED_SHARE,
-        )
-        # The seed is apart from that of the sample that is trained on.
-        return cls(layout, key, options.seed + 13, labelled, np.sort(codes.keys[giant]), shares)
+        """`tallies` have been shuffled by key. The sample's size will be within `bounds`."""
+        totals, seed = tallies.map(_totals).cache(), options.seed + _SEED_OFFSET
+        lines = collected(totals.map(partial(_overview, _HOT_SHARE * bounds[0])))[TALLY]
+        size, keyless = lines["size"].to_numpy(), lines["key"].eq_missing(0).to_numpy()
+        first = lines["first"].to_numpy() | keyless
+        positives, negatives = lines.select(pl.sum("positives", "negatives")).row(0)
 
-    def __call__(self, name: str, table: pl.DataFrame) -> pl.DataFrame:
+        useful = size.sum() if options.positives_only else size[first].sum()
+        rare = min(positives, negatives) or positives
+        wanted = useful * min(_ENOUGH_CASES / max(rare, 1), 1) / _LABELLED_SHARE
+        most = float(np.clip(wanted, *bounds))
+        hot = lines["key"].is_not_null().to_numpy() & ~keyless & (size > _HOT_SHARE * most)
+        # Without a log, a hot key's rows are drawn singly, as are those that have no key.
+        single = hot & (layout.events_entity is None)
+        sizes = size[(first & ~hot) | single].sum(), size[~first & ~hot].sum()
+        share = _LABELLED_SHARE
+        if options.positives_only:  # Favouring known positives changes the mix of the classes.
+            too_few = positives * most / size.sum() < _FEWEST_KNOWN
+            share = max(sizes[0] / max(sum(sizes), 1), _KNOWN_SHARE * too_few)
+        shares = _shares(*sizes, most, share)
+
+        def choose(partition: int, received: Received) -> Iterator[Block]:
+            for name, keys in received:
+                lucky = uniform(keys["key"].to_numpy(writable=True), seed)
+                chosen = lucky < np.where(keys["first"].to_numpy(), *shares)
+                usable = (pl.col("size") <= _HOT_SHARE * most) & (pl.col("key") != 0)
+                yield partition, name, keys.filter(chosen, usable).select("key")
+
+        drawn = collected(totals.map(choose)).get(TALLY, lines.clear())["key"].sort().to_numpy()
+        hot_keys = lines["key"].filter(hot).sort().to_numpy()
+        return cls(layout, key, seed, drawn, hot_keys, shares, int(lines["keys"].sum()))
+
+    def draw(self, name: str, table: pl.DataFrame) -> pl.DataFrame:
         digests = _digests(table, self.key)
-        shares = np.full(table.height, self.shares[0])
-        if self.labelled is not None:
-            shares[find_sorted(self.labelled, digests) < 0] = self.shares[1]
-        giant = find_sorted(self.giants, digests) >= 0
-        drawn = (uniform(digests, self.seed) < shares) & ~giant & (digests != EMPTY)
-        loose = (digests == EMPTY) | (giant & (self.layout.events_entity is None))
-        if name != "events" and loose.any():
-            drawn |= loose & (uniform(units_of(self.layout, table), self.seed) < self.shares[0])
+        drawn, single = find_sorted(self.drawn, digests) >= 0, digests == EMPTY
+        if self.layout.events_entity is None:
+            single |= find_sorted(self.hot, digests) >= 0
+        if name != EVENTS and single.any():
+            drawn |= single & (uniform(units_of(self.layout, table), self.seed) < self.shares[0])
         return table.filter(drawn)
 
 
-def _digests(table: pl.DataFrame, key: str | None) -> np.ndarray:
-    return digest_column(table[key]) if key else np.zeros(table.height, np.uint64)
+def _shares(first: float, others: float, most: float, wanted: float) -> tuple[float, float]:
+    """The share to draw of each kind of key, given its rows. The first kind fills `wanted`."""
+    quota = min(first, max(wanted * most, most - others))
+    return quota / max(first, 1), min((most - quota) / max(others, 1), 1)

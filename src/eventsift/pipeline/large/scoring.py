@@ -1,123 +1,187 @@
-"""Rows to score against a history that is never in memory whole. They wait on disk too."""
+"""Rows to score against a history that is never in memory whole."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import groupby
 from typing import Self
 
 import numpy as np
 import polars as pl
 
+from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import ROW, UNIT, Frame
-from eventsift.featurize.specs import Node
-from eventsift.featurize.staged import on_disk
-from eventsift.featurize.staged.dealing import bucket_of, compact
-from eventsift.featurize.staged.plan import ASKED, EVENTS, ROWS
-from eventsift.featurize.staged.shelf import Shelf
-from eventsift.featurize.staged.values import Worker
-from eventsift.pipeline.batch import Batch, in_input_order
-from eventsift.pipeline.history import History, as_history, at_group_time
-from eventsift.pipeline.large.staging import shape_of
-from eventsift.pipeline.state import State
-from eventsift.progress import steps
-from eventsift.tables import LABEL, TIME, WEIGHT, Layout
+from eventsift.featurize.specs import Node, columns_of
+from eventsift.featurize.staged.plan import ASKED, EVENTS, ROWS, tables_read
+from eventsift.pipeline.batch import Batch
+from eventsift.pipeline.history import only_read
+from eventsift.pipeline.large.backend import (
+    Backend,
+    Block,
+    Input,
+    Partitions,
+    Received,
+    collected,
+    partition_rows,
+    union,
+)
+from eventsift.pipeline.large.execution import (
+    Context,
+    PartitionedTables,
+    attach_answers,
+    shape_of,
+)
+from eventsift.pipeline.large.merging import ADDED, ORIGIN, STORED, TYPED, Merger, typed_keys
+from eventsift.pipeline.state import NOTHING_UNLABELLED, State
+from eventsift.progress import say, steps
+from eventsift.selection.inputs import Inputs
+from eventsift.tables import LABEL, WEIGHT, Layout, Sides, Source
 
-# Gives some of the rows to score, typed and identified, and their keys.
-type Slice = Callable[[], tuple[pl.DataFrame, pl.DataFrame]]
-_PLACE = "@place"  # In the input: the slice, and in the low half the row there.
+
+def open_scored(
+    backend: Backend,
+    layout: Layout,
+    rows: Source | None,
+    history: Source | None,
+    events: Source | None,
+) -> dict[str, Input]:
+    """The tables of a command that scores, as ASKED, ADDED and EVENTS."""
+    if events is not None and not layout.events_entity:
+        raise InputError("The model was fitted without a log. Leave out --events.")
+    sources = {ASKED: rows, ADDED: history, EVENTS: events}
+    titles = {ASKED: "the table of rows", ADDED: "the history", EVENTS: "the log"}
+    return {
+        name: backend.open(source, titles[name], layout.encoding, layout.label)
+        for name, source in sources.items()
+        if source is not None
+    }
 
 
-@dataclass(frozen=True, eq=False)
-class Past:
-    """A model's history and what joins it, a piece at a time."""
+def replayed(
+    backend: Backend,
+    given: dict[str, Input],
+    state: State,
+    sides: Sides,
+    inputs: Inputs,
+    *,
+    positives_only: bool,
+    labelled: bool = False,
+) -> tuple[PartitionedTables, int]:
+    """The model's history with the given tables, and the number of partitions of the input.
 
-    state: State
-    added: list[pl.DataFrame]
-    log: pl.DataFrame | None
-    asked: int  # How many rows are to be scored.
+    Without ASKED among them, everything that has no label is asked about.
+    """
+    layout, nodes, outside = sides.layout, inputs.nodes, state.outside
+    if outside:
+        outside.require(given.get(ADDED), given.get(EVENTS), everything=ASKED not in given)
+    shape = shape_of(layout, only_read(state.blank, layout, nodes))
+    merger = Merger(
+        backend.broadcast(Context(shape, sides.unchecked(), state.release, state.tables)),
+        nodes,
+        shown=columns_of(inputs.native) | _measured_by(sides),
+        positives_only=positives_only,
+        from_files=bool(outside and ROWS in outside.sizes),
+        outside=outside,
+        unlabelled=ASKED not in given,
+    )
+    needed = set(state.blank.tables()) if merger.unlabelled else tables_read(nodes, shape)
+    most, new = partition_rows(backend, layout), dict[str, Partitions]()
+    for name, source in given.items():
+        table = ROWS if name == ADDED and merger.from_files else name
+        unread = name != ASKED and (ROWS if name == ADDED else name) not in needed
+        if unread or (table == ADDED and not state.takes_history()):
+            continue
+        labels = labelled if name == ASKED else state.release.delay is not None
+        if table == ADDED and not labels:
+            say("The model has no --label-delay, so any labels in --history wait for the next fit.")
+        new[table] = source.read(table, partial(merger.typed, table, labelled=labels), most)
+    sizes = {table: sum(partitions.sizes().values()) for table, partitions in new.items()}
+    if outside:
+        for table, size in sizes.items():
+            outside.check_size(table, size)
 
-    @cached_property
-    def count(self) -> int:
-        """A multiple of the number of stored pieces, so that each piece lies in one of those."""
-        pieces = self.state.pieces
-        stored, held = (pieces.count, 0) if pieces else (1, self.state.history.size)
-        new = [self.asked, *map(len, self.added), 0 if self.log is None else len(self.log)]
-        return stored * ((held + max(new)) // (stored * on_disk.PIECE_ROWS) + 1)
+    count, stored = _stored(backend, state, merger, needed, sum(sizes.values()), most)
+    placed = [merger.placed(partitions, count) for partitions in new.values()]
+    history = merger.merged(backend, union([*placed, *stored]), count)
+    if ASKED not in history.sizes and merger.unlabelled:
+        raise InputError(NOTHING_UNLABELLED)
+    return history, new[ASKED].count if ASKED in new else count
 
-    def piece(self, number: int, tables: set[str]) -> History:
-        """Tables that are not named may be incomplete."""
 
-        def own(table: pl.DataFrame, by: str) -> pl.DataFrame:
-            mine = bucket_of(table[by].to_numpy(), self.count) == number
-            return table if mine.all() else table.filter(mine)
+def _measured_by(sides: Sides) -> set[str]:
+    """The columns that results and metrics read, beside the keys."""
+    layout = sides.layout
+    return set(filter(None, (layout.entity, layout.group, layout.item))).difference(layout.keys)
 
-        pieces = self.state.pieces
-        held = pieces.piece(number % pieces.count, tables) if pieces else self.state.history
-        events = None if held.events is None else own(held.events, ROW)
-        return History(own(held.rows, UNIT), events).plus(
-            [own(table, UNIT) for table in self.added if ROWS in tables],
-            own(self.log, ROW) if self.log is not None and EVENTS in tables else None,
-        )
+
+def _stored(
+    backend: Backend, state: State, merger: Merger, tables: Collection[str], new: int, most: int
+) -> tuple[int, list[Partitions]]:
+    """The number of partitions to use, and the model's own tables, sent to theirs."""
+    held = sum(map(state.size, tables))
+    pieces = state.pieces.count if state.pieces else 0
+    # Stored pieces are partitioned already, and stay so unless tasks would get too many rows.
+    in_place = backend.partitions_for(max(new, held // 2), most) <= pieces
+    count = pieces if in_place else backend.partitions_for(new + held, most)
+
+    def slim(read: Callable[[], pl.DataFrame]) -> pl.DataFrame:
+        return merger.slim_events(read())
+
+    stored = []
+    for name in sorted(tables):
+        reads = state.parts(name, most)
+        reads = [partial(slim, read) for read in reads] if name == EVENTS else reads
+        loaded = backend.load(STORED + name, reads)
+        moves = not in_place or (name == EVENTS and merger.needs_entities)
+        stored.append(merger.placed(loaded, count) if moves else loaded)
+    return count, stored
 
 
 @dataclass(frozen=True, eq=False)
 class LargeBatch(Batch):
-    """`rows` has only the columns that results and metrics read."""
+    """A batch whose results come to this process. `rows` has only what results and metrics read."""
 
-    engine: Worker
-    layout: Layout
+    history: PartitionedTables
     nodes: list[Node]
-    past: Past
-    shelf: Shelf
-    starts: np.ndarray  # Of each slice, in the input.
-    scratch: on_disk.ScratchFolder
+    order: np.ndarray  # For each row of the input, its place among those of the partitions.
 
     @classmethod
-    def of(
-        cls, engine: Worker, layout: Layout, nodes: list[Node], past: Past, slices: Sequence[Slice]
-    ) -> Self:
-        scratch, count = on_disk.ScratchFolder(), past.count
-        shelf = Shelf(scratch.path, compressed=True)
+    def of(cls, history: PartitionedTables, nodes: list[Node], threads: int) -> Self:
+        context = history.context.value
+        assert context.sides
+        read = {ROW, UNIT, LABEL, WEIGHT, ORIGIN, *_measured_by(context.sides)}
 
-        def shelve(turn: int) -> tuple[pl.DataFrame, pl.DataFrame]:
-            rows, keys = slices[turn]()
-            places = pl.Series(_PLACE, (turn << 32) + np.arange(rows.height))
-            shelf.deal(turn, rows.with_columns(places), bucket_of(rows[UNIT].to_numpy(), count))
-            named = {layout.entity, layout.group, layout.item}.difference(keys.columns)
-            read = (c for c in rows if c.name in {ROW, UNIT, TIME, LABEL, WEIGHT, *named})
-            return compact(pl.DataFrame(list(read))), keys
+        def select(partition: int, received: Received) -> Iterator[Block]:
+            for name, asked in received:
+                columns = [c for c in asked if c.name in read or c.name.startswith(TYPED)]
+                yield partition, name, pl.DataFrame(columns)
 
-        parts = on_disk.side_by_side(shelve, range(len(slices)), engine.threads, "Reading")
-        rows, keys = (pl.concat(tables) for tables in zip(*parts, strict=True))
-        starts = np.cumsum([0, *(part.height for part, _ in parts)])
-        return cls(engine, rows, keys, len(nodes), layout, nodes, past, shelf, starts, scratch)
+        asked = collected(history.partitions.only([ASKED]).map(select))[ASKED]
+        order = _input_order(asked.drop_in_place(ORIGIN).to_numpy())
+        columns = [asked.drop_in_place(name).gather(order) for name in asked.columns]
+        rows = pl.DataFrame([column for column in columns if column.name in read])
+        engine = replace(context.engine(), threads=threads)
+        keys = typed_keys(pl.DataFrame(columns))
+        return cls(engine, rows, keys, len(nodes), history, nodes, order)
 
     def each(self, compute: Callable[[Frame], pl.DataFrame]) -> pl.DataFrame:
-        counted, parts, places = self._counted, [], []
-        for piece in steps(self.shelf.places, "Scoring"):
-            rows = self._asked(piece)
-            slices, within = np.divmod(rows[_PLACE].to_numpy(), 1 << 32)
-            places.append(self.starts[slices] + within)
-            parts.append(compute(Frame(rows.drop(LABEL, _PLACE).hstack(counted.answers(piece)))))
-        return in_input_order(parts, places)
-
-    def _asked(self, piece: int) -> pl.DataFrame:
-        return at_group_time(self.layout, pl.concat(self.shelf.read(piece), rechunk=True))
+        """One partition at a time, since the engine and the learners use every thread."""
+        partitions = groupby(self._answered.collect(), key=lambda block: block[0])
+        results = []
+        for _, blocks in steps(partitions, "Scoring", self._answered.count):
+            asked = attach_answers((name, rows) for _, name, rows in blocks)[ASKED]
+            results.append(compute(Frame(asked.drop(LABEL))))
+        return pl.concat(results, rechunk=True)[self.order]
 
     @cached_property
-    def _counted(self) -> on_disk.OnDisk:
-        shape = shape_of(self.layout, self.past.state.blank)
-        disk, filled = on_disk.OnDisk(self.engine, shape, self.nodes), set(self.shelf.places)
+    def _answered(self) -> Partitions:
+        return self.history.answered(self.nodes, ASKED)
 
-        def put(piece: int) -> None:
-            history = self.past.piece(piece, disk.tables)
-            if piece in filled:
-                asked = self._asked(piece).drop(_PLACE)
-                history = history.plus(as_history(self.layout, asked), None)
-                disk.put(ASKED, piece, asked.drop(LABEL))
-            disk.put(ROWS, piece, history.rows)
-            disk.put(EVENTS, piece, history.events)
 
-        on_disk.side_by_side(put, range(self.past.count), self.engine.threads, "Reading history")
-        disk.run()
-        return disk
+def _input_order(origins: np.ndarray) -> np.ndarray:
+    """What `np.argsort` would give, in linear time: an input partition's places have no gaps."""
+    partitions, places = np.divmod(origins, 1 << 32)
+    starts = np.cumsum(np.append(0, np.bincount(partitions)))
+    order = np.empty(len(origins), np.uint32)
+    order[starts[partitions] + places] = np.arange(len(origins))
+    return order

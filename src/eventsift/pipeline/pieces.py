@@ -4,16 +4,27 @@ So a group stays together, and whatever might count twice meets in one piece.
 """
 
 import shutil
+import tempfile
+import weakref
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 import polars as pl
 
+from eventsift import cleanup
 from eventsift.errors import InputError
 from eventsift.memory import check_room
 from eventsift.pipeline.history import History
+
+
+class ScratchFolder:
+    """A temporary folder that is removed when nothing refers to it any more."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="eventsift-"))
+        cleanup.at_exit(weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True))
 
 
 def file_of(folder: Path, table: str, piece: int) -> Path:
@@ -37,14 +48,24 @@ class Pieces:
     count: int
     tables: tuple[str, ...]  # "rows", and "events" if there is a log.
     stamps: dict[Path, tuple[int, int] | None]
-    scratch: object = field(default=None, repr=False)  # Keeps a temporary folder alive.
+    scratch: ScratchFolder | None = field(default=None, repr=False)  # Keeps that folder alive.
 
     @classmethod
-    def open(cls, folder: Path, count: int, *, has_log: bool, scratch: object = None) -> Self:
+    def open(cls, folder: Path, count: int, *, has_log: bool) -> Self:
         tables = ("rows", "events") if has_log else ("rows",)
         folder = folder.absolute()
         files = [file_of(folder, table, piece) for table in tables for piece in range(count)]
-        return cls(folder, count, tables, {file: _stamp(file) for file in files}, scratch)
+        return cls(folder, count, tables, {file: _stamp(file) for file in files})
+
+    @classmethod
+    def written(cls, scratch: ScratchFolder, count: int, blank: History) -> Self:
+        """Those that a fit has just written. A partition that got no rows wrote no file."""
+        for table, empty in blank.tables().items():
+            for piece in range(count):
+                if not (file := file_of(scratch.path, table, piece)).exists():
+                    empty.write_parquet(file)
+        pieces = cls.open(scratch.path, count, has_log=blank.events is not None)
+        return replace(pieces, scratch=scratch)
 
     def _file(self, table: str, piece: int) -> Path:
         file = file_of(self.folder, table, piece)
@@ -58,10 +79,11 @@ class Pieces:
     def blank(self) -> History:
         return History(*(self._scan(table, [0]).head(0).collect() for table in self.tables))
 
-    def piece(self, number: int, tables: Collection[str]) -> History:
-        """The tables that are not named come without rows."""
-        scans = {table: self._scan(table, [number]) for table in self.tables}
-        return History(*((s if t in tables else s.head(0)).collect() for t, s in scans.items()))
+    def piece(self, table: str, number: int) -> pl.DataFrame:
+        return self._scan(table, [number]).collect()
+
+    def size(self, table: str) -> int:
+        return self._scan(table, range(self.count)).select(pl.len()).collect().item()
 
     def whole(self, table: str, columns: Collection[str] | None = None) -> pl.DataFrame:
         scan = self._scan(table, range(self.count))

@@ -39,7 +39,7 @@ def compact(table: pl.DataFrame) -> pl.DataFrame:
     return unpack(pack(table))
 
 
-def dealt(table: pl.DataFrame, places: np.ndarray) -> Iterator[tuple[int, pl.DataFrame]]:
+def split_by(table: pl.DataFrame, places: np.ndarray) -> Iterator[tuple[int, pl.DataFrame]]:
     """The rows for each place, in their order."""
     if table.height:
         parts = table.with_columns(pl.Series("@to", places)).partition_by(
