@@ -25,8 +25,7 @@ from eventsift.progress import Stopwatch, say
 from eventsift.report.entity import entity_page
 from eventsift.report.pages import add_report, drift_page, evaluation_page
 from eventsift.report.rendering import check_page, is_page, write_page
-from eventsift.tables import Source, TableOptions, check_output, write_table
-from eventsift.tables.reading import sources_in
+from eventsift.tables import Source, TableOptions, check_output, sources_in, write_table
 
 type Path = str | os.PathLike[str]
 _OF_SCORING = {"history", "events", "join", "threads", "spark"}

@@ -154,6 +154,6 @@ def test_a_long_side_table_joins_a_few_rows_as_a_short_one_does(key, monkeypatch
         )
     options = TableOptions(join=((pl.DataFrame(side), key),), time="t")
     expected = learn_layout(options, pl.DataFrame(rows))[2]
-    monkeypatch.setattr("eventsift.tables.sides._LONG", 1)
+    monkeypatch.setattr("eventsift.tables.schema.side_tables._MIN_INDEXED_ROWS", 1)
     assert_frame_equal(learn_layout(options, pl.DataFrame(rows))[2], expected)
     assert expected["v"][0] == 1.5

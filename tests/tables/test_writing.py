@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from eventsift.errors import InputError
 from eventsift.tables import check_output, read_table, write_table
-from eventsift.tables.atomic import check_writable, draft_of
-from eventsift.tables.spreadsheets import escape_formulas, unescape_formulas
+from eventsift.tables.files.atomic import check_writable, draft_of
+from eventsift.tables.files.spreadsheets import escape_formulas, unescape_formulas
 
 FORMULAS = ["=1+2", "+1", "-1+2", "@a", "\tx", " =1", "\uff1d1", "-5\n=1", "'=1", "''@a"]
 HARMLESS = ["-12", "-1.5e-3", "-1,5", "+0.5", "007", "a=b", "'quoted'", "'-5", None]
@@ -38,7 +38,7 @@ def killed(target, moment):
     """Another process dies while it replaces a folder."""
     code = f"""if True:
         import os, pathlib
-        from eventsift.tables.atomic import draft_of
+        from eventsift.tables.files.atomic import draft_of
         pathlib.Path.replace = lambda *_: os._exit(9)
         with draft_of({str(target)!r}) as draft:
             draft.mkdir()

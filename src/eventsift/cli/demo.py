@@ -21,7 +21,7 @@ def run(options: dict[str, Any]) -> None:
     import eventsift
     from eventsift.progress import say
     from eventsift.simulate import SIMULATORS
-    from eventsift.tables.atomic import local_path
+    from eventsift.tables.files.atomic import local_path
 
     local_path(out := options.pop("out", "eventsift-demo"))
     folder = Path(out)

@@ -10,8 +10,7 @@ from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import EMPTY, digest_column
 from eventsift.featurize.engine.frames import ROW
 from eventsift.pipeline.history import History
-from eventsift.tables import LABEL, TIME, Column, Layout
-from eventsift.tables.sampling import sample_by_key
+from eventsift.tables import LABEL, TIME, Column, Layout, sample_by_key
 
 LARGEST_CROWD = 500
 _MOST_PER_ENTITY = 60  # Of its rarest values. The cost is quadratic in this, and in nothing else.

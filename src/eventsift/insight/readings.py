@@ -13,8 +13,7 @@ from eventsift.featurize.specs import Node, formula
 from eventsift.pipeline.model import Model
 from eventsift.selection.samples import Sample
 from eventsift.selection.study import Study
-from eventsift.tables import LABEL
-from eventsift.tables.sampling import sample_by_key
+from eventsift.tables import LABEL, sample_by_key
 
 type Typical = dict[str, float | str | None]  # By the input's formula.
 _SAMPLE = (8_000, 3, 4_000)

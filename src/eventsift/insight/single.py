@@ -12,8 +12,7 @@ from eventsift.pipeline.batch import Batch
 from eventsift.pipeline.batches import missing_rows, prepare
 from eventsift.pipeline.history import History
 from eventsift.pipeline.model import Model
-from eventsift.tables import Source
-from eventsift.tables.raw import listing
+from eventsift.tables import Source, listing
 
 
 def single_out(

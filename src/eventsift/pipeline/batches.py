@@ -40,8 +40,7 @@ from eventsift.pipeline.preparing import describes_entities
 from eventsift.pipeline.shared_history import borrowed_history, borrowed_sides
 from eventsift.pipeline.state import NOTHING_UNLABELLED
 from eventsift.progress import say, warn
-from eventsift.tables import LABEL, TIME, Sides, Source
-from eventsift.tables.raw import listing
+from eventsift.tables import LABEL, TIME, Sides, Source, listing
 
 if TYPE_CHECKING:
     from eventsift.pipeline.model import Model

@@ -14,8 +14,16 @@ from eventsift.learners import Setup
 from eventsift.pipeline.given_features import as_column
 from eventsift.progress import say
 from eventsift.selection.drift import Adversary, Drift
-from eventsift.tables import Layout, RawTable, Source, TableOptions, learn_layout, read_table
-from eventsift.tables.raw import listing, match_column
+from eventsift.tables import (
+    Layout,
+    RawTable,
+    Source,
+    TableOptions,
+    learn_layout,
+    listing,
+    match_column,
+    read_table,
+)
 
 _MOST_ROWS = 40_000
 _MOST_REPAIRS = 6

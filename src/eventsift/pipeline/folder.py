@@ -28,7 +28,7 @@ from eventsift.pipeline.state import Outside, State
 from eventsift.selection.ensemble import Ensemble
 from eventsift.selection.recipe import Recipe
 from eventsift.tables import Layout, Sides
-from eventsift.tables.atomic import check_writable, draft_of
+from eventsift.tables.files.atomic import check_writable, draft_of
 
 FORMAT = 1
 INDEX = "model.json"

@@ -13,8 +13,7 @@ from eventsift.featurize.specs import KINDS, Node
 from eventsift.featurize.wording import describer_for
 from eventsift.pipeline.state import State
 from eventsift.progress import warn
-from eventsift.tables import LABEL, TIME
-from eventsift.tables.durations import LONGEST
+from eventsift.tables import LABEL, LONGEST, TIME
 
 if TYPE_CHECKING:
     from eventsift.pipeline.model import Model

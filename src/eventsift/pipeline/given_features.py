@@ -24,7 +24,7 @@ from eventsift.tables import (
     read_table,
     read_time,
 )
-from eventsift.tables.dates import read_dates
+from eventsift.tables.cells.dates import read_dates
 
 ONE_TABLE_OPTIONS = {"time", "time_unit", "time_format", "encoding", "hindsight", "threads"}
 

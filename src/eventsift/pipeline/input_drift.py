@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 
 from eventsift.progress import warn
-from eventsift.tables import Column
-from eventsift.tables.sampling import sample_by_content
+from eventsift.tables import Column, sample_by_content
 
 _FEWEST_ROWS = 30
 _SAMPLE = 50_000

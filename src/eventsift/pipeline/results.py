@@ -7,8 +7,7 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import ROW, UNIT
-from eventsift.tables import Layout
-from eventsift.tables.raw import find_column
+from eventsift.tables import Layout, find_column
 from eventsift.validation.metrics import rank_in_groups
 
 FORMATS = ("rows", "lists")

@@ -11,7 +11,7 @@ from eventsift.featurize.specs import KINDS, Node, columns_of
 from eventsift.pipeline.history import History, content_digests, places_in
 from eventsift.progress import warn
 from eventsift.tables import LABEL, TIME, Sides, as_text
-from eventsift.tables.joins import KEY
+from eventsift.tables.schema.joins import KEY
 
 if TYPE_CHECKING:
     from eventsift.pipeline.model import Model

@@ -9,8 +9,7 @@ from eventsift.featurize.engine.frames import ROW
 from eventsift.featurize.specs import columns_of
 from eventsift.pipeline.history import History
 from eventsift.pipeline.model import Model
-from eventsift.tables import LABEL, Column, Layout
-from eventsift.tables.sampling import sample_by_key
+from eventsift.tables import LABEL, Column, Layout, sample_by_key
 
 _SAMPLE = 50_000
 _CATEGORIES, _VALUES = 12, 8

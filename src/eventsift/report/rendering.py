@@ -12,8 +12,8 @@ from markupsafe import Markup
 
 from eventsift.errors import InputError
 from eventsift.insight.phrases import figure, percent
-from eventsift.tables.atomic import draft_of
-from eventsift.tables.writing import check_folder_of
+from eventsift.tables.files.atomic import draft_of
+from eventsift.tables.files.writing import check_folder_of
 
 if TYPE_CHECKING:
     from jinja2 import Environment

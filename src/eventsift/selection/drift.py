@@ -14,8 +14,7 @@ from eventsift.featurize.families.ground import commonest
 from eventsift.featurize.specs import Node, Spec, make
 from eventsift.learners import Dataset, Setup, learner_class
 from eventsift.selection.inputs import Inputs
-from eventsift.tables import Column
-from eventsift.tables.sampling import sample_by_content
+from eventsift.tables import Column, sample_by_content
 from eventsift.validation.metrics import Metric, Scored, roc_curve
 
 CLASSIFIERS = ("lightgbm", "catboost", "xgboost")

@@ -19,9 +19,8 @@ from eventsift.serve.storage.journal import Folder, Journal
 from eventsift.serve.storage.replay import Replay
 from eventsift.serve.storage.snapshots import Snapshots, fingerprint
 from eventsift.serve.warming import warm_up
-from eventsift.tables import Source
-from eventsift.tables.atomic import local_path
-from eventsift.tables.raw import match_column
+from eventsift.tables import Source, match_column
+from eventsift.tables.files.atomic import local_path
 
 MAX_REASONS = 20
 MAX_KEY_LENGTH = 255

@@ -22,9 +22,9 @@ from eventsift.errors import InputError
 from eventsift.spark.cluster import Cluster
 from eventsift.spark.files import escaped, open_file, path_of, read_on_driver, shown
 from eventsift.tables import RawTable, read_table
-from eventsift.tables.delimited import sniff
-from eventsift.tables.formats import JSON_LINES, SHEETS, decompressed, format_of
-from eventsift.tables.spreadsheets import unescape_formulas
+from eventsift.tables.files.delimited import sniff
+from eventsift.tables.files.formats import JSON_LINES, SHEETS, decompressed, format_of
+from eventsift.tables.files.spreadsheets import unescape_formulas
 
 _SPARK_UNPACKS = (".gz", ".bz2")
 _LOOKING_THREADS = 16  # A remote file's first bytes take long to come.

@@ -21,8 +21,8 @@ from eventsift.spark.cluster import SCHEMA, Cluster, SparkPartitions, as_batches
 from eventsift.spark.files import list_files, path_of, shown
 from eventsift.spark.formats import Decoder, Part, from_driver, read_files
 from eventsift.tables import RawTable, Source, listing, match_column, read_table, sources_in
-from eventsift.tables.headers import check_distinct
-from eventsift.tables.reading import check_encoding, stack_tables
+from eventsift.tables.files.headers import check_distinct
+from eventsift.tables.files.reading import check_encoding, stack_tables
 
 _CHUNK_BYTES = 8 << 20  # Of raw rows, which may be far wider than what is kept of them.
 _ROWS_A_LABEL = 50  # In a sample, so that inference sees even the rarest value of the label.

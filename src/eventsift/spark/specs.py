@@ -38,7 +38,7 @@ from eventsift.spark.scoring import columns_read, model_features
 from eventsift.spark.session import opened
 from eventsift.spark.writing import Destination, result
 from eventsift.tables import TIME, RawTable, Source, as_text, read_time
-from eventsift.tables.clock import require_times
+from eventsift.tables.cells.clock import require_times
 from eventsift.validation.splits import block_edges
 
 _CLOCK_SAMPLE = 20_000

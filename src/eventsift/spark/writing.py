@@ -16,9 +16,9 @@ from eventsift.errors import InputError
 from eventsift.featurize.staged.partitioning import unpack
 from eventsift.pipeline.large.backend import Block, Partitions, Received
 from eventsift.spark.cluster import Cluster, from_batches, on_spark
-from eventsift.tables.atomic import DRAFT_PREFIX, remove_abandoned_drafts
-from eventsift.tables.formats import PARQUET
-from eventsift.tables.spreadsheets import escape_formulas
+from eventsift.tables.files.atomic import DRAFT_PREFIX, remove_abandoned_drafts
+from eventsift.tables.files.formats import PARQUET
+from eventsift.tables.files.spreadsheets import escape_formulas
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _MARK = "_EVENTSIFT"  # Only a folder with this empty file in it is ever replaced.

@@ -1,31 +1,41 @@
-"""Files and frames in; roles of columns; joins; results out."""
+"""Files and frames in, typed and joined; results out."""
 
-from eventsift.tables.clock import Clock, read_time
-from eventsift.tables.columns import LABEL, TIME, WEIGHT, Column, Role
-from eventsift.tables.durations import describe_duration, format_duration, parse_duration
-from eventsift.tables.formats import is_table, stem
-from eventsift.tables.layout import Layout
-from eventsift.tables.learning import Files, check_one_label, learn_layout
-from eventsift.tables.options import TableOptions
+from eventsift.tables.cells.clock import Clock, read_time
+from eventsift.tables.cells.columns import LABEL, TIME, WEIGHT, Column, Role
+from eventsift.tables.cells.durations import (
+    LONGEST,
+    describe_duration,
+    format_duration,
+    parse_duration,
+)
+from eventsift.tables.cells.values import as_number, as_text
+from eventsift.tables.files.formats import is_table, stem
+from eventsift.tables.files.reading import Source, read_table, sources_in
+from eventsift.tables.files.writing import check_output, write_table
+from eventsift.tables.inference.layout import Files, check_one_label, learn_layout
 from eventsift.tables.raw import RawTable, find_column, listing, match_column
-from eventsift.tables.reading import Source, read_table, sources_in
-from eventsift.tables.sides import Sides
-from eventsift.tables.values import as_number, as_text
-from eventsift.tables.writing import check_output, write_table
+from eventsift.tables.sampling import sample_by_content, sample_by_key
+from eventsift.tables.schema.joins import Join, Target
+from eventsift.tables.schema.layout import Layout
+from eventsift.tables.schema.options import TableOptions
+from eventsift.tables.schema.side_tables import Sides
 
 __all__ = [
     "LABEL",
+    "LONGEST",
     "TIME",
     "WEIGHT",
     "Clock",
     "Column",
     "Files",
+    "Join",
     "Layout",
     "RawTable",
     "Role",
     "Sides",
     "Source",
     "TableOptions",
+    "Target",
     "as_number",
     "as_text",
     "check_one_label",
@@ -40,6 +50,8 @@ __all__ = [
     "parse_duration",
     "read_table",
     "read_time",
+    "sample_by_content",
+    "sample_by_key",
     "sources_in",
     "stem",
     "write_table",

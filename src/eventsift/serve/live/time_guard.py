@@ -7,8 +7,7 @@ import numpy as np
 from eventsift.errors import InputError
 from eventsift.pipeline.history import History
 from eventsift.serve.requests.cells import Cells
-from eventsift.tables import TIME, Layout, describe_duration
-from eventsift.tables.durations import LONGEST
+from eventsift.tables import LONGEST, TIME, Layout, describe_duration
 
 _DAY = 86_400 * 10**9
 _ROOM = LONGEST // 64  # Left for a label's delay.

@@ -9,11 +9,10 @@ import numpy as np
 import polars as pl
 
 from eventsift.errors import InputError
-from eventsift.tables import RawTable, as_text, read_table
-from eventsift.tables.headers import check_distinct
-from eventsift.tables.json_lines import DEEPEST_NESTING
-from eventsift.tables.raw import match_column
-from eventsift.tables.reading import LONGEST_CELL
+from eventsift.tables import RawTable, as_text, match_column, read_table
+from eventsift.tables.files.headers import check_distinct
+from eventsift.tables.files.json_lines import DEEPEST_NESTING
+from eventsift.tables.files.reading import LONGEST_CELL
 
 type Texts = list[str | None]
 type Row = Mapping[str, Any]

@@ -18,8 +18,7 @@ from eventsift.featurize.engine.digests import digest_numbers, digest_strings
 from eventsift.featurize.engine.sweep import NEVER
 from eventsift.serve.requests.cells import Cells, Texts
 from eventsift.serve.requests.sides import LiveSides
-from eventsift.tables import TIME, Clock, Column, Layout
-from eventsift.tables.joins import Target
+from eventsift.tables import TIME, Clock, Column, Layout, Target
 
 _EPOCHS = range(631_152_000 * 10**9, 4_102_444_800 * 10**9)  # 1990 to 2100.
 _LATEST = 2**62

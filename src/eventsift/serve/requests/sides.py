@@ -14,9 +14,8 @@ from eventsift.featurize.engine.evaluator import SetColumn
 from eventsift.featurize.engine.sweep import FOREVER, NEVER, Timeline
 from eventsift.pipeline.history import set_columns
 from eventsift.serve.requests.cells import Cells, Texts
-from eventsift.tables import TIME, Layout, Sides
-from eventsift.tables.joins import KEY, Join
-from eventsift.tables.raw import listing
+from eventsift.tables import TIME, Layout, Sides, listing
+from eventsift.tables.schema.joins import KEY, Join
 
 _WHEN = itemgetter(TIME)
 

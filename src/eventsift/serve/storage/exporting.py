@@ -13,9 +13,8 @@ from eventsift.pipeline.model import Model
 from eventsift.serve.live.identity import labels_have_keys
 from eventsift.serve.requests.cells import Cells
 from eventsift.serve.storage.journal import Folder, read_journal
-from eventsift.tables import Layout, as_text, write_table
-from eventsift.tables.atomic import local_path
-from eventsift.tables.raw import match_column
+from eventsift.tables import Layout, as_text, match_column, write_table
+from eventsift.tables.files.atomic import local_path
 
 _AT_ONCE = 2000  # Requests that are held as Python objects.
 _REQUEST = "@place"  # A name that no field may have.

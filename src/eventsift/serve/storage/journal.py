@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from eventsift.errors import InputError
 from eventsift.serve.requests.cells import Cells
-from eventsift.tables.atomic import sync
+from eventsift.tables.files.atomic import sync
 
 type Folder = str | os.PathLike[str]
 

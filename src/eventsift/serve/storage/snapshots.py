@@ -20,7 +20,7 @@ from eventsift.pipeline.model import Model
 from eventsift.progress import warn
 from eventsift.serve.live.state import Arrays, LiveState
 from eventsift.serve.storage.journal import Journal
-from eventsift.tables.atomic import draft_of
+from eventsift.tables.files.atomic import draft_of
 
 FILE = "snapshot.safetensors"
 _LAYOUT = 4  # Raise it with any change to what is saved. Older snapshots are then rebuilt.

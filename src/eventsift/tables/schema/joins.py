@@ -8,18 +8,18 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.progress import warn
-from eventsift.tables.clock import Clock, require_times
-from eventsift.tables.columns import TIME, WEIGHT, Column
-from eventsift.tables.durations import LONGEST
+from eventsift.tables.cells.clock import Clock, require_times
+from eventsift.tables.cells.columns import TIME, WEIGHT, Column
+from eventsift.tables.cells.durations import LONGEST
+from eventsift.tables.cells.values import as_number, as_text
 from eventsift.tables.raw import RawTable
-from eventsift.tables.values import as_number, as_text
 
 Target = Literal["rows", "events"]
 
 KEY = "@key"
 
-_FAR_FEWER = 0.25
-_ENOUGH_KEYS = 20  # With fewer matches expected, a handful of new keys would look like a fault.
+_MIN_MATCH_RATIO = 0.25  # Of the share of keys that matched at fit.
+_MIN_KEYS = 20  # With fewer matches expected, a handful of new keys would look like a fault.
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Join:
         if not (share := self.matched.get(target, 0)):
             return
         found, total = count_matches(keys.drop_nulls().unique(), side)
-        if share * total >= _ENOUGH_KEYS and found < _FAR_FEWER * share * total:
+        if share * total >= _MIN_KEYS and found < _MIN_MATCH_RATIO * share * total:
             raise InputError(
                 f"{table}: only {found:,} of {total:,} values of {self.left[target]!r} are in the "
                 f"side table {self.name!r}, against {share:.0%} at fit. Add its new rows with "

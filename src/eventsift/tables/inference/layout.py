@@ -8,20 +8,20 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.memory import check_room
 from eventsift.progress import say, warn
-from eventsift.tables.columns import LABEL, WEIGHT, Column
-from eventsift.tables.joins import Join, Target, count_matches
-from eventsift.tables.labels import learn_classes
-from eventsift.tables.layout import Layout
-from eventsift.tables.naming import Names, gather_names
-from eventsift.tables.options import TableOptions, split_pair
+from eventsift.tables.cells.columns import LABEL, WEIGHT, Column
+from eventsift.tables.cells.labels import learn_classes
+from eventsift.tables.files.reading import Source, read_table
+from eventsift.tables.inference.column_names import Names, gather_names
+from eventsift.tables.inference.schema import SchemaInference
 from eventsift.tables.raw import RawTable, listing, match_column
-from eventsift.tables.reading import Source, read_table
-from eventsift.tables.sides import Sides
-from eventsift.tables.typist import Typist
+from eventsift.tables.schema.joins import Join, Target, count_matches
+from eventsift.tables.schema.layout import Layout
+from eventsift.tables.schema.options import TableOptions, split_pair
+from eventsift.tables.schema.side_tables import Sides
 
 _CELL_BYTES = 12  # A number takes 8 and a text 16 or more.
 _WORKING_CELLS = 16  # Per row, for digests, codes and sweeps.
-_MOST_MATCHED = 2_000_000  # Rows on which a join's share of matches is measured.
+_MAX_MATCHED_ROWS = 2_000_000  # Rows on which a join's share of matches is measured.
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Files:
             files["events"] = read_table(events, name="the log", encoding=encoding)
         names = gather_names(options, files, encoding)
         layout = replace(_named_columns(options, names), encoding=encoding)
-        layout = Typist(options, names, layout).complete()
+        layout = SchemaInference(options, names, layout).complete()
         tables = {
             join.name: join.read(placed.raw, layout.clock, only=join.brings)
             for join, placed in zip(layout.joins, names.joins, strict=True)
@@ -52,7 +52,7 @@ class Files:
             _say_roles(raw, layout.rows if target == "rows" else layout.events)
         sides = Sides(layout, tables)
         joined = {target for join in layout.joins for target in join.left}
-        samples = {target: files[target].sample(_MOST_MATCHED) for target in joined}
+        samples = {target: files[target].sample(_MAX_MATCHED_ROWS) for target in joined}
         layout = replace(layout, joins=tuple(_measured(j, sides, samples) for j in layout.joins))
         return cls(files, replace(sides, layout=layout))
 

@@ -9,11 +9,11 @@ from typing import Any
 import polars as pl
 
 from eventsift.errors import InputError
-from eventsift.tables.formats import is_table, read_file
-from eventsift.tables.headers import check_distinct, check_width, is_saved_index
-from eventsift.tables.json_lines import DEEPEST_NESTING
+from eventsift.tables.cells.values import as_text
+from eventsift.tables.files.formats import is_table, read_file
+from eventsift.tables.files.headers import check_distinct, check_width, is_saved_index
+from eventsift.tables.files.json_lines import DEEPEST_NESTING
 from eventsift.tables.raw import RawTable, find_column, listing, match_column
-from eventsift.tables.values import as_text
 
 # A path, glob or folder; a Polars, pandas or Arrow table; or a list of these, which is stacked.
 # Naming pandas and Arrow here would import them.

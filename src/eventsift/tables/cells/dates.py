@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from eventsift.errors import InputError
-from eventsift.tables.durations import LONGEST
+from eventsift.tables.cells.durations import LONGEST
 
 _CLOCKS = (" %H:%M:%S%.f", " %H:%M", " %I:%M:%S%.f %p", " %I:%M %p")
 _ENDINGS = ("", *_CLOCKS, *(f"{clock}%#z" for clock in _CLOCKS[:2]), " %H:%M:%S%.f %#z")

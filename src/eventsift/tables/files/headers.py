@@ -10,7 +10,7 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.progress import say
 
-MOST_COLUMNS = 10_000
+MAX_COLUMNS = 10_000
 HEAD_ROWS = 200
 # Our own columns, and the names that Polars would take for patterns.
 _RESERVED = re.compile(r"@(time|label|weight|key|row|unit|held|place)|\*|\^.*\$")
@@ -23,7 +23,7 @@ def filled(record: Record) -> int:
 
 
 def usual_width(records: Sequence[Record]) -> int:
-    """The commonest number of cells. Lone cells are titles and comments, and have no vote."""
+    """The commonest number of cells. Lines with one cell are titles, and are ignored."""
     widths = Counter(len(record) for record in records if filled(record) > 1)
     return widths.most_common(1)[0][0] if widths else 1
 
@@ -88,9 +88,9 @@ def is_saved_index(column: str) -> bool:
 
 
 def check_width(width: int, name: str) -> None:
-    if width > MOST_COLUMNS:
+    if width > MAX_COLUMNS:
         raise InputError(
-            f"{name} has {width:,} columns, and the limit is {MOST_COLUMNS:,}. Leave some out."
+            f"{name} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Leave some out."
         )
 
 

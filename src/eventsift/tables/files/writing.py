@@ -6,9 +6,9 @@ from pathlib import Path
 import polars as pl
 
 from eventsift.errors import InputError
-from eventsift.tables.atomic import check_writable, draft_of, local_path
-from eventsift.tables.formats import PARQUET
-from eventsift.tables.spreadsheets import escape_formulas
+from eventsift.tables.files.atomic import check_writable, draft_of, local_path
+from eventsift.tables.files.formats import PARQUET
+from eventsift.tables.files.spreadsheets import escape_formulas
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 

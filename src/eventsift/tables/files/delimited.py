@@ -17,11 +17,11 @@ from typing import IO, Any
 import polars as pl
 
 from eventsift.errors import InputError
-from eventsift.tables.headers import HEAD_ROWS, filled, find_header, name_columns, usual_width
+from eventsift.tables.files.headers import HEAD_ROWS, filled, find_header, name_columns, usual_width
 
 Opener = Callable[[], IO[bytes]]
 
-_MOST_TITLES = 10
+_MAX_TITLE_LINES = 10
 _BLOCK_BYTES = 16 << 20  # Also the longest row that Arrow is sure to read.
 
 
@@ -107,7 +107,7 @@ def _find_separator(head: str) -> str:
                 widths.append(len(row))
         pairs = sum(above == below > 1 for above, below in pairwise(widths))
         # In a file of one column, a stray bar or semicolon is part of a value.
-        is_stray = not widths or (widths[0] == 1 and 2 * pairs < widths.count(1) - _MOST_TITLES)
+        is_stray = not widths or (widths[0] == 1 and 2 * pairs < widths.count(1) - _MAX_TITLE_LINES)
         return (0, 0) if is_stray else (pairs, widths[0] - 1)
 
     best = max("\t;|,", key=agreement)

@@ -2,22 +2,30 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import polars as pl
 
 from eventsift.errors import InputError
-from eventsift.tables.clock import Clock, require_times
-from eventsift.tables.columns import LABEL, TIME, WEIGHT, Column
-from eventsift.tables.joins import Join, Target
-from eventsift.tables.labels import Classes, read_weights
+from eventsift.tables.cells.clock import Clock, require_times
+from eventsift.tables.cells.columns import LABEL, TIME, WEIGHT, Column
+from eventsift.tables.cells.labels import Classes, read_weights
+from eventsift.tables.cells.values import as_text
+from eventsift.tables.files.reading import Source, read_table
 from eventsift.tables.raw import RawTable, match_column
-from eventsift.tables.reading import Source, read_table
-from eventsift.tables.sides import Sides
-from eventsift.tables.values import as_text
+from eventsift.tables.schema.joins import Join, Target
 
 _AT_FIT = "the model was fitted with it"
 _PLACE = "@place"  # An empty column, which keeps the number of rows when no other is read.
+
+
+class SideRows(Protocol):
+    """What joining needs of `Sides`, which itself holds a layout."""
+
+    @property
+    def tables(self) -> dict[str, pl.DataFrame]: ...
+
+    def rows_for(self, name: str, keys: pl.Series) -> pl.DataFrame: ...
 
 
 @dataclass(frozen=True)
@@ -106,7 +114,7 @@ class Layout:
         return self.outputs("rows")
 
     def read_rows(
-        self, source: Source, sides: Sides, *, labelled: bool
+        self, source: Source, sides: SideRows, *, labelled: bool
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The typed rows, and their key columns exactly as they were typed."""
         raw = self._raw(source, "the table of rows")
@@ -122,13 +130,13 @@ class Layout:
         typed = self._finish("rows", frame).with_columns(self._labels(raw, labelled))
         return typed.drop(_PLACE), pl.DataFrame(keys)
 
-    def read_events(self, source: Source, sides: Sides) -> pl.DataFrame:
+    def read_events(self, source: Source, sides: SideRows) -> pl.DataFrame:
         if self.events_entity is None:
             raise InputError("The model was fitted without a log. Leave out --events.")
         frame = self._typed("events", self._raw(source, "the log"), sides)
         return self._finish("events", frame).drop(_PLACE)
 
-    def entity_rows(self, ids: pl.Series, sides: Sides) -> pl.DataFrame:
+    def entity_rows(self, ids: pl.Series, sides: SideRows) -> pl.DataFrame:
         """Typed rows for bare entity ids: what the joins know, and null for the rest."""
         assert self.entity is not None
         blank = pl.DataFrame({_PLACE: pl.repeat(None, len(ids), eager=True)})
@@ -138,7 +146,7 @@ class Layout:
         labels = self._labels(RawTable(blank, "the ids"), labelled=False)
         return self._finish("rows", frame).with_columns(labels).drop(_PLACE)
 
-    def read_key(self, target: Target, name: str, raw: RawTable, sides: Sides) -> pl.Series:
+    def read_key(self, target: Target, name: str, raw: RawTable, sides: SideRows) -> pl.Series:
         """A join's key, even if it is not a usable column."""
         only = {name: Column(name, "id")}
         narrow = replace(self, rows=only, events=only)
@@ -205,7 +213,7 @@ class Layout:
         needed = self.needed_in(target)
         return [column for name, column in self.inputs[target].items() if name in needed]
 
-    def _typed(self, target: Target, raw: RawTable, sides: Sides) -> pl.DataFrame:
+    def _typed(self, target: Target, raw: RawTable, sides: SideRows) -> pl.DataFrame:
         own = [
             column.read(raw, raw.find(column.name, _AT_FIT)) for column in self.own_inputs(target)
         ]
@@ -219,9 +227,9 @@ class Layout:
         return frame
 
     def _joined(
-        self, target: Target, frame: pl.DataFrame, sides: Sides, table: str | None
+        self, target: Target, frame: pl.DataFrame, sides: SideRows, table: str | None
     ) -> pl.DataFrame:
-        """Apply the joins in order. With a `table` to blame, check that their keys match."""
+        """Apply the joins in order. Given the `table`'s name, also check that keys match."""
         needed = self.needed_in(target)
         for join in self.joins:
             if target not in join.left or join.left[target] not in frame.columns:

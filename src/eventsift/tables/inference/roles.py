@@ -6,15 +6,15 @@ import numpy as np
 import polars as pl
 
 from eventsift.progress import warn
-from eventsift.tables.clock import Clock, learn_clock
-from eventsift.tables.columns import Column, Role
-from eventsift.tables.dates import read_dates
+from eventsift.tables.cells.clock import Clock, learn_clock
+from eventsift.tables.cells.columns import Column, Role
+from eventsift.tables.cells.dates import read_dates
+from eventsift.tables.cells.values import as_text, number_text, respell_numbers, without_missing
 from eventsift.tables.raw import RawTable
-from eventsift.tables.values import as_text, number_text, respell_numbers, without_missing
 
-_MOST_CATEGORIES = 200
+_MAX_CATEGORIES = 200
 _SAMPLE = 2_000
-_MOST_TALLIED = 100_000
+_MAX_COUNTED_VALUES = 100_000
 _NEARLY_ALL = 0.9
 _EXACT_IN_FLOAT = 2**53
 
@@ -27,9 +27,9 @@ def infer_column(raw: RawTable, source: str, name: str, time_format: str | None)
     if is_numeric and (column := _numeric_column(name, series.cast(pl.Float64))):
         return column
 
-    # Counting millions of different values is slow, and a share of them tells as much.
-    values = cast(int, series.approx_n_unique()) if len(series) > _MOST_TALLIED else 1
-    share = _MOST_TALLIED / max(values, 1)
+    # Counting millions of different values is slow, so count a sample of them, chosen by hash.
+    values = cast(int, series.approx_n_unique()) if len(series) > _MAX_COUNTED_VALUES else 1
+    share = _MAX_COUNTED_VALUES / max(values, 1)
     some = series if share >= 1 else series.filter(series.hash() < int(share * 2**64))
     tally = some.alias("value").value_counts()
     text = as_text(tally["value"])
@@ -80,7 +80,7 @@ def _spelled_numbers(raw: RawTable, source: str, name: str, distinct: pl.Series)
         text = number_text(raw, source)
         numbers = text.cast(pl.Float64, strict=False)
     column = _numeric_column(name, numbers)
-    # Text among amounts is an error, which reading reports. Among codes it is one more code.
+    # Stray text in a column of amounts is reported when it is read. In one of codes, it is a code.
     return None if column and column.numeric and numbers.count() < text.count() else column
 
 
@@ -120,4 +120,4 @@ def _are_amounts(values: np.ndarray, counts: np.ndarray) -> bool:
 
 
 def _code_role(distinct: int, rows: int) -> Role:
-    return "category" if distinct <= min(_MOST_CATEGORIES, max(rows // 2, 2)) else "id"
+    return "category" if distinct <= min(_MAX_CATEGORIES, max(rows // 2, 2)) else "id"

@@ -5,9 +5,9 @@ from typing import Any, Literal, Self
 
 import polars as pl
 
-from eventsift.tables.clock import Clock
+from eventsift.tables.cells.clock import Clock
+from eventsift.tables.cells.values import as_number, as_text, respell_numbers
 from eventsift.tables.raw import RawTable
-from eventsift.tables.values import as_number, as_text, respell_numbers
 
 TIME = "@time"
 LABEL = "@label"

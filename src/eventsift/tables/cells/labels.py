@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from eventsift.errors import InputError
+from eventsift.tables.cells.values import as_number, as_text, without_missing
 from eventsift.tables.raw import RawTable, listing
-from eventsift.tables.values import as_number, as_text, without_missing
 
 _HIGHEST_GRADE = 30  # The gain 2^grade - 1 must fit LambdaRank's table.
 _GRADES = [str(grade) for grade in range(_HIGHEST_GRADE + 1)]
@@ -89,5 +89,5 @@ def read_weights(raw: RawTable, column: str, labels: pl.Series) -> pl.Series:
 
 def _canonical(series: pl.Series) -> pl.Series:
     text = as_text(series).str.to_lowercase().str.replace(r"^(-?\d+),0+$", "$1")
-    # Beside `fraud` or `spam`, `none` is a class and not a gap.
+    # In a label column `none` is a class, as beside `fraud` or `spam`, and not a missing value.
     return text.zip_with(text == "none", without_missing(text)).replace(_SYNONYMS)

@@ -14,11 +14,11 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.memory import check_room
-from eventsift.tables.delimited import read_delimited
-from eventsift.tables.headers import HEAD_ROWS, find_header, name_columns
-from eventsift.tables.json_lines import read_json_lines
+from eventsift.tables.files.delimited import read_delimited
+from eventsift.tables.files.headers import HEAD_ROWS, find_header, name_columns
+from eventsift.tables.files.json_lines import read_json_lines
+from eventsift.tables.files.spreadsheets import unescape_formulas
 from eventsift.tables.raw import find_column, listing
-from eventsift.tables.spreadsheets import unescape_formulas
 
 PARQUET = (".parquet", ".pq")
 JSON_LINES = (".jsonl", ".ndjson", ".json")

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import cast, get_args
 
 from eventsift.errors import InputError
-from eventsift.tables.columns import Role
-from eventsift.tables.formats import stem
-from eventsift.tables.reading import Source
+from eventsift.tables.cells.columns import Role
+from eventsift.tables.files.formats import stem
+from eventsift.tables.files.reading import Source
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import cast
 import polars as pl
 
 from eventsift.errors import InputError
-from eventsift.tables.dates import nanoseconds, read_dates
-from eventsift.tables.durations import LONGEST, NUMBER, SECOND, parse_duration
+from eventsift.tables.cells.dates import nanoseconds, read_dates
+from eventsift.tables.cells.durations import LONGEST, NUMBER, SECOND, parse_duration
+from eventsift.tables.cells.values import as_text, number_text, without_missing
 from eventsift.tables.raw import RawTable
-from eventsift.tables.values import as_text, number_text, without_missing
 
 _TICKS = (SECOND, 10**6, 10**3, 1)
 _YEAR_1990, _YEAR_2100 = 631_152_000 * SECOND, 4_102_444_800 * SECOND
@@ -167,7 +167,7 @@ def _read_numbers(
         # Judged by the latest time, since exports often hold 0 for an unknown one.
         return _YEAR_1990 <= most * tick < _YEAR_2100
 
-    if clock is None and not numbers.count():  # No value says that it is a plain counter.
+    if clock is None and not numbers.count():  # An empty column is assumed to hold dates.
         clock = Clock(tick or SECOND)
     elif clock is None and tick:
         clock = Clock(tick, dated=is_epoch(tick) and least * tick >= _YEAR_1990)

@@ -3,18 +3,18 @@
 from dataclasses import replace
 
 from eventsift.errors import InputError
-from eventsift.tables.clock import Clock, learn_clock
-from eventsift.tables.columns import Column, Role
-from eventsift.tables.headers import is_saved_index
-from eventsift.tables.joins import Join, Target
-from eventsift.tables.layout import Layout
-from eventsift.tables.naming import Names, Origin, PlacedJoin
-from eventsift.tables.options import TableOptions, parse_role
-from eventsift.tables.roles import infer_column
-from eventsift.tables.values import as_text
+from eventsift.tables.cells.clock import Clock, learn_clock
+from eventsift.tables.cells.columns import Column, Role
+from eventsift.tables.cells.values import as_text
+from eventsift.tables.files.headers import is_saved_index
+from eventsift.tables.inference.column_names import Names, Origin, PlacedJoin
+from eventsift.tables.inference.roles import infer_column
+from eventsift.tables.schema.joins import Join, Target
+from eventsift.tables.schema.layout import Layout
+from eventsift.tables.schema.options import TableOptions, parse_role
 
 
-class Typist:
+class SchemaInference:
     """Gives every column its role: from its purpose, from --role, or else from its values."""
 
     def __init__(self, options: TableOptions, names: Names, layout: Layout) -> None:

@@ -4,23 +4,20 @@ import os
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
 from eventsift.errors import InputError
-from eventsift.tables.columns import TIME, WEIGHT
-from eventsift.tables.formats import stem
-from eventsift.tables.joins import KEY, Join
-from eventsift.tables.options import split_name
+from eventsift.tables.cells.columns import TIME, WEIGHT
+from eventsift.tables.files.formats import stem
+from eventsift.tables.files.reading import Source, read_table
 from eventsift.tables.raw import listing
-from eventsift.tables.reading import Source, read_table
+from eventsift.tables.schema.joins import KEY, Join
+from eventsift.tables.schema.layout import Layout
+from eventsift.tables.schema.options import split_name
 
-if TYPE_CHECKING:
-    from eventsift.tables.layout import Layout
-
-_LONG = 50_000
+_MIN_INDEXED_ROWS = 50_000  # A shorter side table is joined whole.
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +27,9 @@ class Sides:
     _indexes: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, repr=False)
 
     def rows_for(self, name: str, keys: pl.Series) -> pl.DataFrame:
-        """A table with at least the rows of these keys. A join would index all of it each time."""
+        """A table with at least the rows of these keys, so that a join need not hash all of it."""
         table = self.tables[name]
-        if table.height < max(4 * len(keys), _LONG):
+        if table.height < max(4 * len(keys), _MIN_INDEXED_ROWS):
             return table
         if name not in self._indexes:
             hashes = table[KEY].hash()
@@ -52,7 +49,7 @@ class Sides:
         return strongest.sort("key", "value")
 
     def unchecked(self) -> Sides:
-        """For a part of a table, which may well hold only keys that the side tables lack."""
+        """Without the check that keys match as well as at fit, which a slice may well fail."""
         joins = tuple(replace(join, matched={}) for join in self.layout.joins)
         return replace(self, layout=replace(self.layout, joins=joins))
 

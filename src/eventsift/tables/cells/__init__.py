@@ -1,0 +1,1 @@
+"""What one column's cells mean: ids, amounts, dates, durations and labels."""

@@ -1,0 +1,1 @@
+"""Reading and writing files and frames, in every format."""
