@@ -152,3 +152,17 @@ def test_times_sort_stably_whatever_their_range(scale):
 def test_a_spec_that_does_not_fit_the_rows_is_refused(spec, timed, message):
     with pytest.raises(InputError, match=message):
         values_of(engine_of(random_log(0, 5), timed=timed), [spec])
+
+
+@given(rows=logs)
+@FEW
+def test_surprise_compares_a_keys_other_sessions_with_everyone(rows):
+    def expect(spec, row):
+        if row["v"] is None:
+            return None
+        past = [other for other in rows if other["t"] < row["t"]]
+        own = [other["v"] for other in past if other["k"] == row["k"] and other["g"] != row["g"]]
+        rarity = len(past) / (1 + sum(other["v"] == row["v"] for other in past))
+        return np.log1p(len(own)) - np.log1p(own.count(row["v"]) * rarity)
+
+    assert_matches(engine_of(rows), [make("surprise", "v", "g", by=("k",))], rows, expect)

@@ -184,3 +184,18 @@ def test_a_view_after_the_display_gives_the_click_away_only_in_hindsight(rng, hi
     options = {"entity": "u", "events": views, "time": "t", "hindsight": hindsight}
     summary = ranked(rng, table, 10.0 * clicked, **options).summary
     assert summary["estimate"] == pytest.approx(1 if hindsight else summary["chance"], abs=0.05)
+
+
+def test_a_session_that_is_unlike_its_accounts_others(rng):
+    account, taken = rng.integers(0, 30, 1500), rng.random(1500) < 0.2
+    session = np.repeat(np.arange(1500), 6)
+    typist = np.where(taken, rng.integers(0, 30, 1500), account)[session]
+    log = {
+        "e": named("e", session),
+        "t": START + np.arange(9000),
+        "q": named("q", account[session]),
+    }
+    log["r"] = named("r", (4 * typist + rng.integers(0, 8, 9000)) % 120)
+    options = {"entity": "e", "events": pl.DataFrame(log), "time": "t", "models": "lightgbm"}
+    table = {"e": named("e", np.arange(1500))}
+    assert_found(rng, table, taken, "entity profiles", "surprise(r, e by q)", 0.75, **options)

@@ -8,6 +8,7 @@ import pytest
 from logs import DAY, START, accounts, formulas, named, payments, quick_fit
 from numpy.testing import assert_array_equal
 
+import eventsift
 from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import Tables, study_of
 from eventsift.selection.estimate import estimate
@@ -142,3 +143,56 @@ def test_a_leak_in_a_table_of_entities_is_left_out(positives_only):
     )
     assert list(model.summary["left_out"]) == ["note"]
     assert model.predict(unlabelled=True).height >= 200
+
+
+def noise(size, seed):
+    rng = np.random.default_rng(seed)
+    columns = {f"x{n}": rng.normal(size=size) for n in range(60)}
+    ids = named(f"{seed}-", np.arange(size))
+    return pl.DataFrame(columns | {"id": ids, "bad": rng.random(size) < 0.1})
+
+
+def test_like_is_not_measured_on_rows_that_chose_its_features():
+    rows, quick = noise(600, 0), {"folds": 2, "repeats": 1}
+    earlier = quick_fit(rows, id="id", **quick)
+    renamed = rows.with_columns("new " + pl.col("id"))
+    again = eventsift.fit(renamed, like=earlier, threads=1)
+    assert "a new search" in again.summary["split"]
+    assert again.ensemble.recipe.inputs == earlier.ensemble.recipe.inputs
+    assert "a new search" in eventsift.fit(rows, like=again, threads=1).summary["split"]
+    more = eventsift.fit(pl.concat([rows, noise(900, 1)]), like=earlier, threads=1)
+    assert more.out_of_fold["id"].str.starts_with("1-").all()
+    assert more.summary["rows"] == 900
+
+
+def test_like_measures_only_rows_after_those_that_chose_its_features():
+    rows = payments(3000)
+    earlier = quick_fit(rows[:2000], id="payment", time="time")
+    second = eventsift.fit(rows[:2600], like=earlier, threads=1)
+    third = eventsift.fit(rows, like=second, threads=1)
+    last = rows["time"][1999] * 10**9
+    assert second.summary["chosen_until"] == third.summary["chosen_until"] == last
+    assert second.held_out["time"].min() > last
+
+
+def test_like_does_not_pass_on_a_feature_that_has_become_a_leak():
+    rows = with_leaks().select("payment", "strong", "amount", "bad")
+    earlier = quick_fit(rows[:3000], id="payment")
+    leaking = rows[3000:].with_columns(strong=pl.col("strong") * pl.col("bad"))
+    model = eventsift.fit(leaking, like=earlier, threads=1)
+    assert list(model.summary["left_out"]) == ["strong"]
+    assert not any("strong" in spec for spec in formulas(model))
+
+
+def test_a_nearly_perfect_estimate_names_the_columns_that_it_rests_on():
+    rows = with_leaks().select("payment", "amount", "bad", x=pl.col("strong") + 0.8 * pl.col("bad"))
+    (caution,) = quick_fit(rows, id="payment").summary["cautions"]
+    assert "nearly perfect, and rests on x." in caution
+
+
+@pytest.mark.parametrize("shape", ["untimed", "entities"])
+def test_a_budget_spent_by_reading_still_gives_the_plain_columns(shape):
+    rows, options = SHAPES[shape]
+    model = quick_fit(rows.head(150), **options, budget=0.001, models=None)
+    assert ("amount" if shape == "untimed" else "count(by user whole)") in formulas(model)
+    assert "The --budget ran out, so the rest of the search" in str(model)

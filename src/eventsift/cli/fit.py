@@ -64,6 +64,12 @@ def add_options(parser: ArgumentParser) -> None:
     option(group, "--split HOW", "time, folds or entities")
     option(group, "--folds N", "how many folds, or blocks of time, are held out in turn", type=int)
     option(group, "--repeats N", "how often the folds are dealt", type=int)
+    option(
+        group,
+        "--skip-check NAME",
+        "trust the data on one point: leaks, constant-labels, copies or late-labels",
+        action="append",
+    )
 
     group = parser.add_argument_group("the threshold behind flag (default: the best F1)")
     option(group, "--min-precision SHARE", "of flagged rows that must be positive", type=float)

@@ -115,7 +115,12 @@ class Explainer:
                 scale = weight * member.calibration.slope / len(bags)
                 total += scale * learner.contributions(rows)[:, :-1]
         calibration = self.ensemble.recipe.calibration
-        return total * calibration.slope if calibration else total
+        total *= calibration.slope if calibration else 1
+        if self.ensemble.recipe.known_label_weight:
+            scores = self.ensemble.scores(rows), self.ensemble.learned_scores(rows)
+            final, learned = (log_odds(np.clip(one, 1e-12, 1 - 1e-12)) for one in scores)
+            total[:, rows.numbers.shape[1] - 1] = final - learned
+        return total
 
     def _effects_of_swapping(self, rows: Dataset) -> np.ndarray:
         def margins(rows: Dataset) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from eventsift.errors import InputError
 from eventsift.featurize.specs import Node, columns_of
 from eventsift.learners import Setup
+from eventsift.pipeline.auditing import audited, noting
 from eventsift.pipeline.history import History
 from eventsift.pipeline.input_drift import usual_values
 from eventsift.pipeline.large.backend import Backend
@@ -19,10 +20,18 @@ from eventsift.pipeline.log_match import check_log
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import thread_count
 from eventsift.pipeline.preparing import Tables, last_due, study_of
-from eventsift.pipeline.refitting import check_alike, with_earlier
+from eventsift.pipeline.refitting import (
+    check_alike,
+    chosen_until,
+    is_sound,
+    unseen_splits,
+    vouched_for,
+    with_earlier,
+)
 from eventsift.pipeline.state import State
 from eventsift.pipeline.summary import held_out_table, summarise
 from eventsift.progress import Stopwatch, say, warn
+from eventsift.selection.audit.findings import Audit
 from eventsift.selection.drift import Adversary, Drift
 from eventsift.selection.ensemble import train
 from eventsift.selection.estimate import estimate
@@ -33,6 +42,12 @@ from eventsift.tables import TIME, Layout, Source, parse_duration
 
 _DRIFT_ROWS = 6000
 _MOST_REPAIRS = 3
+_MAX_KNOWN_LABEL_WEIGHT = 0.98  # The rest keeps an order among the rows of known ids.
+_ONLY_UNSEEN = " Only rows that had no say in the features of the --like model are measured."
+_SEARCHED_ANYWAY = (
+    " These rows may have chosen the features of the --like model, so the estimate comes from a "
+    "new search without the held-out rows."
+)
 
 
 class Fitted(NamedTuple):
@@ -73,6 +88,9 @@ def _fit(
     tables, large = reading.searched, reading.large
     if like:
         check_alike(like, tables.layout)
+        tables = replace(tables, layout=vouched_for(like, given, tables.layout))
+        lost, forced = like.summary["left_out"], tables.layout.forced
+        tables = tables.with_audit(Audit({name: lost[name] for name in lost if name not in forced}))
     log_match = check_log(tables.layout, tables.rows, tables.events)
     watch.lap("read")
 
@@ -81,37 +99,61 @@ def _fit(
         study = study_of(tables, history, options, partial=large is not None)
         return history, limited(study, reading, distributed)
 
-    history, study = studied(tables)
+    tables, history, study = audited(tables, studied, options.skip_check)
+    if like and not is_sound(like, study, tables.audit.left_out):
+        anew = "Some features of the --like model rest on that, so new ones were searched for."
+        tables, like = noting(tables, anew), None
+    audit = tables.audit
+    for column, reason in audit.left_out.items():
+        warn(f"Left out {column!r}: {reason}. To bring it back, give it a role with --role.")
+    for caution in audit.cautions:
+        warn(caution)
     splits = study.plan.outer(study.cases)
-    split_in_words = study.plan.describe(splits, study.cases)
+    split_in_words, search_anyway = study.plan.describe(splits, study.cases), False
+    if like:
+        unseen = unseen_splits(like, study, splits)
+        splits, search_anyway = unseen or splits, not unseen
+        split_in_words += _SEARCHED_ANYWAY if search_anyway else _ONLY_UNSEEN
     say(f"Split: {split_in_words}")
     if reading.words:
         split_in_words += f" The search and this estimate used {reading.words}."
     watch.lap("encode")
 
     drift = _drift(tables, study)
-    earlier = replace(like.ensemble.recipe, findings=like.summary) if like else None
+    earlier = None
+    if like:
+        earlier = replace(like.ensemble.recipe.without_known_label(), findings=like.summary)
     study, earlier, out_of_reach = within_reach(study, earlier)
-    held_out, recipe = estimate(study, splits, drift.repairs if drift else [], budget, earlier)
+    repairs = drift.repairs if drift else []
+    held_out, recipe = estimate(
+        study, splits, repairs, budget, earlier, search_anyway=search_anyway
+    )
+    if audit.constant_ids and not options.positives_only:
+        id, agreement = next(iter(audit.constant_ids.items()))
+        recipe = recipe.with_known_label(id, min(agreement, _MAX_KNOWN_LABEL_WEIGHT))
     scores = held_out_table(history, tables.layout, held_out)
-    for column, reason in recipe.left_out.items():
-        warn(f"Left out {column!r}: {reason}. To bring it back, give it a role with --role.")
-    for caution in recipe.findings["cautions"]:
-        warn(caution)
-    if recipe.left_out or reading.whole:
-        # Rows to score will lack these columns, so they identify nothing.
-        tables = (reading.whole or tables).without(recipe.left_out)
+    if reading.whole:
+        tables = replace(reading.whole, layout=tables.layout).with_audit(audit)
         history, study = studied(tables)
     watch.lap("search")
 
     nodes, due = recipe.inputs.nodes, last_due(tables, options)
     layout, kept = _narrowed(tables.layout, nodes, study)
-    summary = summarise(study, recipe, held_out, split_in_words, drift)
+    summary = summarise(study, recipe, held_out, split_in_words, drift, audit)
+    summary["chosen_until"] = like and chosen_until(like)
     summary["left_out"] = summary["left_out"] | out_of_reach
     sides = replace(tables.sides, layout=layout)
     if large:
         done = train_on_everything(
-            large, distributed, study, recipe, sides=sides, kept=kept, due=due, watch=watch
+            large,
+            distributed,
+            study,
+            recipe,
+            sides=sides,
+            kept=kept,
+            due=due,
+            audit=audit,
+            watch=watch,
         )
         ensemble, state, trained_on = done.ensemble, done.state, done.study
         summary |= {"data": done.sizes, backend.name: reading.facts}

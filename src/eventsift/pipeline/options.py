@@ -22,7 +22,8 @@ from eventsift.tables import Layout, Source, TableOptions
 from eventsift.validation.metrics import Metric
 from eventsift.validation.thresholds import Decision
 
-_LISTS = ("join", "ignore", "role", "test_join", "models")
+_LISTS = ("join", "ignore", "role", "test_join", "models", "skip_check")
+CHECKS = ("leaks", "constant-labels", "copies", "late-labels")
 _LEAST = {"folds": 2, "repeats": 1, "bags": 1, "threads": 1, "seed": 0}
 _CHOICES = {"blend": BLENDS, "bagging": ("seeds", "folds"), "split": ("time", "folds", "entities")}
 # These name one run's files, day or machine, so a model does not pass them on through --like.
@@ -45,6 +46,7 @@ class FitOptions(TableOptions):
     split: str | None = None
     folds: int | None = None
     repeats: int | None = None
+    skip_check: tuple[str, ...] = ()
     min_precision: float | None = None
     max_fpr: float | None = None
     flag_rate: float | None = None
@@ -86,6 +88,8 @@ class FitOptions(TableOptions):
                 raise InputError(
                     f"--{name} {getattr(self, name)}: choose from {', '.join(choices)}."
                 )
+        for name in set(self.skip_check).difference(CHECKS):
+            raise InputError(f"--skip-check {name}: choose from {', '.join(CHECKS)}.")
         for name in self.models:
             if name not in LEARNERS + BASELINES:
                 names = ", ".join(LEARNERS + BASELINES)

@@ -1,7 +1,6 @@
 """From the user's files to a study: the history, the labels that are due, and the split."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -22,10 +21,11 @@ from eventsift.pipeline.history import (
     set_columns,
 )
 from eventsift.pipeline.options import FitOptions
-from eventsift.progress import say
+from eventsift.pipeline.planning import plan_for_rows, planned
+from eventsift.selection.audit.findings import Audit
+from eventsift.selection.audit.repeats import contents
 from eventsift.selection.study import Labelled, Study
 from eventsift.tables import LABEL, TIME, WEIGHT, Files, Layout, RawTable, Sides, Source, read_table
-from eventsift.validation.splits import Plan, block_edges, parse_method
 
 _UNLABELLED_ROWS = 20_000
 _FEWEST_CASES = 5
@@ -40,6 +40,7 @@ class Tables:
     rows: pl.DataFrame
     events: pl.DataFrame | None
     test: pl.DataFrame | None
+    audit: Audit = field(default_factory=Audit)
 
     @classmethod
     def read(cls, source: Source, options: FitOptions) -> Tables:
@@ -58,6 +59,7 @@ class Tables:
         layout = self.layout
         rows = counted_once(layout, identify_rows(layout, self.rows))
         events = None if self.events is None else identify_events(layout, self.events)
+        rows = self._as_audited(rows)
         history = History(rows, events)
         if positives_only:  # Everyone else is unknown, and stands in for the negatives.
             if describes_entities(layout):
@@ -68,12 +70,29 @@ class Tables:
             history = history.plus([counted_once(layout, identify_rows(layout, self.test))], None)
         return history
 
-    def without(self, columns: Collection[str]) -> Tables:
-        layout = self.layout.without(columns)
+    def _as_audited(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Without copies, and without the labels of rows that are too young to have theirs."""
+        copies, late = self.audit.copies, self.audit.late_labels
+        if copies and copies.certain:
+            content = pl.Series(contents(Frame(rows), copies.columns))
+            place = pl.col(ROW).rank("ordinal").over(content, LABEL)
+            rows = rows.filter((place == 1) | pl.col(LABEL).is_null())
+        if late and self.layout.rows_time:
+            return rows.with_columns(pl.when(pl.col(TIME) <= late.complete_until).then(LABEL))
+        if late and self.events is not None:
+            entity = pl.col(self.layout.entity or "")
+            first = self.events.group_by(entity).agg(pl.min(TIME))
+            young = first.filter(pl.col(TIME) > late.complete_until).to_series().implode()
+            return rows.with_columns(pl.when(~entity.is_in(young)).then(LABEL))
+        return rows
+
+    def with_audit(self, audit: Audit) -> Tables:
+        """Rows to score will lack the columns that it leaves out, so those identify nothing."""
+        layout = self.layout.without(audit.left_out)
         kept = layout.read_columns()
-        gone = [name for name in columns if name in self.rows.columns and name not in kept]
+        gone = [name for name in audit.left_out if name in self.rows.columns and name not in kept]
         test = None if self.test is None else self.test.drop(gone)
-        return replace(self, layout=layout, rows=self.rows.drop(gone), test=test)
+        return replace(self, layout=layout, rows=self.rows.drop(gone), test=test, audit=audit)
 
     def bare_entities(self, ids: pl.Series) -> pl.DataFrame:
         return identify_rows(self.layout, self.layout.entity_rows(ids, self.sides))
@@ -103,6 +122,8 @@ def label_delay(options: FitOptions, layout: Layout) -> int | None:
 
 def last_due(tables: Tables, options: FitOptions) -> int | None:
     """The time of the youngest row whose label has had time to arrive."""
+    if tables.audit.late_labels and tables.layout.rows_time:
+        return tables.audit.late_labels.complete_until
     delay, clock = label_delay(options, tables.layout), tables.layout.clock
     if delay is None or clock is None:
         return None
@@ -122,6 +143,17 @@ def is_usable(rows: pl.DataFrame, due: int | None) -> np.ndarray:
     return (usable & (rows[WEIGHT] > 0) if WEIGHT in rows else usable).to_numpy()
 
 
+def _delays(tables: Tables, options: FitOptions) -> tuple[int | None, int]:
+    """After how long features read a label, and the gap before the rows that a split holds out."""
+    delay, late = label_delay(options, tables.layout), tables.audit.late_labels
+    if not (late and tables.layout.rows_time):
+        return delay, delay or 0
+    times = tables.rows[TIME].to_numpy()
+    found = max(int(times.max()) - late.complete_until, delay or 0)
+    # A gap as long as that would often leave nothing to train on.
+    return found, max(min(found, (late.complete_until - int(times.min())) // 5), delay or 0)
+
+
 def study_of(
     tables: Tables, history: History, options: FitOptions, *, partial: bool = False
 ) -> Study:
@@ -131,8 +163,11 @@ def study_of(
     rows = np.flatnonzero(is_usable(history.rows, due))
     _check_classes(labels[rows], layout, young=due is not None)
 
-    plan = _plan(tables, history, rows, options)
-    release = LabelAvailability(label_delay(options, layout), plan.edges)
+    delay, gap = _delays(tables, options)
+    end = int(tables.rows[TIME].to_numpy().max()) if layout.rows_time else 0
+    keys = pl.DataFrame([c for c in history.rows if c.name in (ROW, TIME, layout.entity)])
+    plan = plan_for_rows(layout, keys[rows], tables.test, end, gap, options)
+    release = LabelAvailability(delay, plan.edges)
     engine = history.engine(
         set_columns(layout, tables.sides),
         release=release,
@@ -160,14 +195,12 @@ def study_of(
 
     same_period = plan.later_share < 0.8
     ground = Ground(engine, layout, options.hindsight, options.timezone, same_period, partial)
+    ground = replace(ground, constant_ids=tuple(tables.audit.constant_ids))
     settings = replace(settings, pseudo_labels=False) if partial else settings
     study = Study(
         ground, plan, settings, labels, rows, labelled, Frame(pool) if pool.height else None
     )
-    if plan.method == "time" and not options.split and not plan.can_split(study.cases):
-        say("No cut in time leaves both classes on both sides, so the rows are split into folds.")
-        return replace(study, plan=replace(plan, method="folds"))
-    return study
+    return planned(study, tables.audit, tables.test, options.split)
 
 
 def _check_classes(labels: np.ndarray, layout: Layout, young: bool) -> None:
@@ -179,33 +212,3 @@ def _check_classes(labels: np.ndarray, layout: Layout, young: bool) -> None:
             f"negatives{which}, and at least {_FEWEST_CASES} of each are needed. Give more "
             f"labelled rows{', a shorter delay or a later --labels-as-of' if young else ''}."
         )
-
-
-def _plan(tables: Tables, history: History, rows: np.ndarray, options: FitOptions) -> Plan:
-    """The split that mirrors the rows to score: those of --test, or else later ones."""
-    layout, test = tables.layout, tables.test
-    plan = Plan("folds", folds=options.folds, repeats=options.repeats, seed=options.seed)
-    if layout.rows_time:
-        times = history.rows[TIME].to_numpy()[rows]
-        test_times = None if test is None else test[TIME].to_numpy()
-        end = tables.rows[TIME].to_numpy().max()
-        later = 1.0 if test_times is None else float(np.mean(test_times > end))
-        plan = replace(
-            plan,
-            method="time" if later >= 0.02 else "folds",
-            edges=block_edges(times, test_times, options.folds),
-            delay=label_delay(options, layout) or 0,
-            later_share=1.0 if later > 0.98 else later,
-        )
-    if test is not None and layout.entity and (layout.rows_time or layout.group):
-        known = history.rows[layout.entity].gather(rows).unique().implode()
-        plan = replace(
-            plan, new_share=1 - float(test[layout.entity].is_in(known).to_numpy().mean())
-        )
-    if options.split == "time" and not layout.rows_time:
-        raise InputError("--split time needs the time of each labelled row. Give it with --time.")
-    if options.split == "entities" and not layout.entity:
-        raise InputError("--split entities needs the column that names them. Give --entity.")
-    if options.split == "time":
-        return replace(plan, method="time", later_share=1.0)
-    return replace(plan, method=parse_method(options.split)) if options.split else plan

@@ -1,13 +1,21 @@
 """`fit --like`: what a new fit takes over from an earlier model."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import polars as pl
+
 from eventsift.errors import InputError
+from eventsift.featurize.engine.digests import combine, digest_column, encode
 from eventsift.featurize.specs import columns_of
 from eventsift.pipeline.folder import load_model
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import FitOptions
-from eventsift.tables import Layout
+from eventsift.selection.study import Study
+from eventsift.tables import LABEL, TIME, Layout
+from eventsift.validation.splits import FEW, Split
 
 
 def with_earlier(given: dict[str, Any]) -> tuple[FitOptions, Model | None]:
@@ -39,3 +47,62 @@ def check_alike(like: Model, layout: Layout) -> None:
                 f"The model given with --like reads {missing[0]!r}, which these tables lack. "
                 "Give the same columns, --events and --join as when it was fitted."
             )
+
+
+def vouched_for(like: Model, given: dict[str, Any], layout: Layout) -> Layout:
+    """A role that is only passed on does not shield a column, as one that the user gave does."""
+    if given.get("role") is not None:
+        return layout
+    return replace(layout, forced=tuple(n for n in layout.forced if n in like.layout.forced))
+
+
+def is_sound(like: Model, study: Study, left_out: Collection[str]) -> bool:
+    """Whether none of the earlier model's features rests on a flaw of these tables."""
+    nodes = like.ensemble.recipe.without_known_label().inputs.nodes
+    return columns_of(nodes).isdisjoint(left_out) and not any(
+        map(study.ground.recalls_label, nodes)
+    )
+
+
+def chosen_until(like: Model) -> int | None:
+    """The time of the last row that may have had a say in the model's features."""
+    if (stored := like.summary.get("chosen_until")) is not None:
+        return stored
+    if not like.layout.rows_time or like.state.outside:
+        return None
+    return int(like.state.held_rows([TIME, LABEL]).drop_nulls(LABEL)[TIME].to_numpy().max())
+
+
+def unseen_splits(like: Model, study: Study, splits: list[Split]) -> list[Split]:
+    """The splits without the rows that chose the model's features; none if too few are left."""
+    cases = study.cases
+    seen = encode(cases.units[_had_a_say(like, study)]).find(cases.units) >= 0
+    fresh = [split.measuring(~seen[split.valid]) for split in splits]
+    fresh = [split for split in fresh if cases.evidence(split.valid)]
+    before, after = (sum(cases.evidence(s.valid) for s in each) for each in (splits, fresh))
+    return fresh if after >= min(before / 2, FEW) else []
+
+
+def _had_a_say(like: Model, study: Study) -> np.ndarray:
+    """For each labelled row. Where that cannot be told, it had."""
+    rows, everyone = study.engine.rows.table[study.rows], np.ones(len(study.rows), bool)
+    if like.layout.rows_time:
+        until = chosen_until(like)
+        return rows[TIME].to_numpy() <= until if until is not None and TIME in rows else everyone
+    # A model that took its features from another does not hold the rows that chose them.
+    if like.state.outside or not like.summary["features_tried"]:
+        return everyone
+    read = sorted(columns_of(like.ensemble.recipe.inputs.nodes) & set(like.layout.own_rows))
+    keys = [key for key in like.layout.keys if key in rows]
+    earlier = like.state.held_rows([*keys, *read, LABEL]).drop_nulls(LABEL)
+    seen = ~everyone if keys or read else everyone
+    for columns in filter(None, (keys, read)):
+        known = encode(_digests(earlier, columns))
+        # Rows may have been given new ids, but only unusual values tell that one is the same.
+        if columns is keys or not keys or len(known) > 0.9 * earlier.height:
+            seen = seen | (known.find(_digests(rows, columns)) >= 0)
+    return seen
+
+
+def _digests(rows: pl.DataFrame, columns: list[str]) -> np.ndarray:
+    return combine([digest_column(rows[name]) for name in columns], strict=False)

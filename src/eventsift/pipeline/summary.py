@@ -1,12 +1,15 @@
 """What a fit found, as plain data and as a few lines of text."""
 
 import math
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from eventsift.featurize.specs import columns_of, formula
 from eventsift.pipeline.history import History
+from eventsift.selection.audit.findings import Audit
 from eventsift.selection.drift import Drift
 from eventsift.selection.estimate import HeldOut
 from eventsift.selection.recipe import Recipe
@@ -15,10 +18,12 @@ from eventsift.tables import TIME, WEIGHT, Layout
 from eventsift.validation.metrics import Metric, Scored
 
 _SHOWN_FEATURES = 8
+_NEAR_PERFECT = 0.98
+_DECISIVE = 0.8  # Of the gain.
 
 
 def summarise(
-    study: Study, recipe: Recipe, held_out: HeldOut, split: str, drift: Drift | None
+    study: Study, recipe: Recipe, held_out: HeldOut, split: str, drift: Drift | None, audit: Audit
 ) -> dict[str, Any]:
     settings, layout, findings = study.settings, study.layout, recipe.findings
     metric, events = settings.metric, study.engine.events
@@ -50,8 +55,8 @@ def summarise(
         "features": findings["features"],
         "features_tried": findings.get("tried", 0),
         "families": dict(sorted(families.items(), key=lambda item: -item[1]["share"])),
-        "left_out": recipe.left_out,
-        "cautions": findings["cautions"],
+        "left_out": audit.left_out,
+        "cautions": [*audit.cautions, *_cautions(study, recipe, held_out)],
         "drift": drift and drift.to_json(),
         "repairs": findings.get("repairs", []),
         "pseudo_labels": findings.get("pseudo_labels"),  # None if they were not tried.
@@ -59,6 +64,41 @@ def summarise(
         "known_in_top": _known_in_top(held_out, study) if settings.positives_only else None,
     }
     return plain(summary)
+
+
+def _cautions(study: Study, recipe: Recipe, held_out: HeldOut) -> list[str]:
+    cautions = []
+    if recipe.known_label_weight:
+        cautions.append(
+            f"A row of a {study.plan.whole} whose label is already known is scored close to it."
+        )
+    if skipped := recipe.findings["skipped"]:
+        cautions.append(f"The --budget ran out, so {' and '.join(skipped)} had to be skipped.")
+    metric = study.settings.metric if study.layout.group else Metric("auc")
+    if metric(held_out.scored) >= _NEAR_PERFECT and (columns := _decisive(study.layout, recipe)):
+        cautions.append(
+            f"The estimate is nearly perfect, and rests on {' and '.join(columns)}. Check that "
+            "this is known, with the same values, when a row is scored. If not, use --ignore."
+        )
+    return cautions
+
+
+def _decisive(layout: Layout, recipe: Recipe) -> tuple[str, ...]:
+    """The one or two columns from which most of the trees' gain comes, if there are such."""
+    nodes = {formula(node): node for node in recipe.inputs.tree_columns}
+    usable = {*layout.rows, *layout.events} - {layout.entity, layout.group}
+    parts = [
+        (columns_of([nodes[feature["spec"]]]) & usable, feature["share"])
+        for feature in recipe.findings["features"]
+        if feature["spec"] in nodes
+    ]
+    leading = sorted({name for columns, _ in parts[:_SHOWN_FEATURES] for name in columns})
+
+    def share(names: tuple[str, ...]) -> float:
+        return sum(share for columns, share in parts if columns and columns <= set(names))
+
+    best = (max(combinations(leading, count), key=share, default=()) for count in (1, 2))
+    return next((names for names in best if share(names) >= _DECISIVE), ())
 
 
 def other_metrics(scored: Scored, layout: Layout) -> dict[str, float]:
@@ -185,6 +225,7 @@ def _ladder(summary: dict[str, Any]) -> list[str]:
 
 def _notes(summary: dict[str, Any]) -> list[str]:
     notes = [f"Left out {name}: {reason}." for name, reason in summary["left_out"].items()]
+    notes += summary["cautions"]
     if (drift := summary["drift"]) and drift["drifts"]:
         notes.append(f"Drift: AUC {drift['auc']:.3f}, from {', '.join(drift['columns'][:4])}.")
     for repair in summary["repairs"]:

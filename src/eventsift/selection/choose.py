@@ -14,7 +14,6 @@ from eventsift.selection.baselines import BASELINES, blended_rates, first_rungs
 from eventsift.selection.blending import Blend, advantage
 from eventsift.selection.contest import Contest
 from eventsift.selection.drift import Repair
-from eventsift.selection.leaks import Leaks
 from eventsift.selection.lineup import line_up
 from eventsift.selection.recipe import Member, Recipe
 from eventsift.selection.repairs import with_repair
@@ -34,12 +33,7 @@ def choose(
 ) -> tuple[Recipe, Sample]:
     """The recipe, and the rows that its learners were tried on. `like` replaces the search."""
     sample = Sample(study, FOR_SEARCH)
-    leaks = Leaks(sample)
-    left_out = dict(like.left_out) if like else leaks.columns()
-    findings: dict[str, Any] = {"cautions": leaks.cautions()}
-    if left_out:
-        study = study.without(list(left_out))
-        sample = Sample(study, FOR_SEARCH)
+    findings: dict[str, Any] = {"skipped": []}
     if like:
         trial, baselines = try_out(sample, like.inputs), like.baselines
         families = {feature["spec"]: feature["family"] for feature in like.findings["features"]}
@@ -59,7 +53,7 @@ def choose(
     larger = Sample(study, FOR_CONTEST)
     sample = larger if len(larger) > len(sample) else sample
     blend = Blend("mean", (1 / len(members),) * len(members))
-    rest: dict[str, Any] = {"baselines": baselines, "left_out": left_out, "findings": findings}
+    rest: dict[str, Any] = {"baselines": baselines, "findings": findings}
     if sample.cases.ranking:
         recipe = Recipe(inputs, tuple(members), blend, None, None, **rest)
     else:
@@ -83,6 +77,7 @@ def _find_inputs(
     search = Search(sample, required)
     trial, family = search.run(budget), search.family
     findings["tried"], findings["repairs"] = search.tried, []
+    findings["skipped"] += search.skipped
     for repair in repairs:
         repaired = with_repair(trial.inputs, repair, required)
         if repaired != trial.inputs and not budget.spent:
@@ -111,6 +106,7 @@ def _pick_learners(sample: Sample, recipe: Recipe, method: str | None, budget: B
     members = list(recipe.members)
     if budget.spent and not study.settings.models:
         members = members[:1]
+        findings["skipped"].append(f"every learner but {members[0].name}")
     entries = contest.enter(members)
 
     wanted, pseudo_labels = study.settings.pseudo_labels, False

@@ -31,6 +31,16 @@ class Ensemble:
 
     def scores(self, rows: Dataset) -> np.ndarray:
         """Probabilities, or an order when ranking."""
+        scores = self.learned_scores(rows)
+        if not (weight := self.recipe.known_label_weight):
+            return scores
+        known = rows.numbers[:, -1].astype(np.float64)
+        return np.where(np.isnan(known), scores, weight * known + (1 - weight) * scores)
+
+    def learned_scores(self, rows: Dataset) -> np.ndarray:
+        """As for an id whose label is not known."""
+        if self.recipe.known_label_weight:
+            rows = _blanked(rows, [-1])
         margins = []
         for member, bags in zip(self.recipe.members, self.learners, strict=True):
             mean = weighted_sum([1 / len(bags)] * len(bags), [one.predict(rows) for one in bags])
@@ -40,14 +50,18 @@ class Ensemble:
         return calibration(blended) if calibration else blended
 
 
+def _blanked(rows: Dataset, columns: list[int]) -> Dataset:
+    numbers = rows.numbers.copy()
+    numbers[:, columns] = 0
+    return replace(rows, numbers=numbers)
+
+
 def fit_learner(
     member: Member, setup: Setup, settings: Settings, train: Dataset, valid: Dataset | None
 ) -> Learner:
     learner = member.kind(setup)
     if member.blind_to:  # Trees never split on a blank column, so scoring need not blank it.
-        numbers = train.numbers.copy()
-        numbers[:, member.blind_to] = 0
-        train = replace(train, numbers=numbers)
+        train = _blanked(train, member.blind_to)
     learner.fit(
         against_some_unknown(train, setup.seed) if settings.positives_only else train, valid
     )

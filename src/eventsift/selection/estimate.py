@@ -53,17 +53,28 @@ class HeldOut:
 
 
 def estimate(
-    study: Study, splits: list[Split], repairs: list[Repair], budget: Budget, like: Recipe | None
+    study: Study,
+    splits: list[Split],
+    repairs: list[Repair],
+    budget: Budget,
+    like: Recipe | None,
+    *,
+    search_anyway: bool = False,
 ) -> tuple[HeldOut, Recipe]:
-    """The held-out scores, and the recipe for the final model."""
+    """The held-out scores, and the recipe for the final model.
+
+    With `search_anyway`, only that model takes the features of `like`.
+    """
     # After one holdout of a fifth, choosing again would double the time and change little.
     again = len(splits) > 1 or len(splits[0].train) < 0.7 * len(study.rows) < _MOST_TO_REPEAT
-    results = []
+    again, results = again or search_anyway, []
     for place, split in enumerate(steps(splits, "Validating")):
         # The rest of the time is for the other splits, the last choice and the training.
         share = 0.7 / (len(splits) - place + 1) if again else 0.6
         visible = study.only(study.rows[split.train])
-        recipe, sample = choose(visible, repairs, budget.part(share), like)
+        recipe, sample = choose(
+            visible, repairs, budget.part(share), None if search_anyway else like
+        )
         results.append(_hold_out(study, split, recipe, sample))
     if again:
         recipe = choose(study, repairs, budget.part(0.7), like)[0]
@@ -73,7 +84,7 @@ def estimate(
 def _hold_out(study: Study, split: Split, recipe: Recipe, trained_on: Sample) -> HeldOut:
     ensemble = train(recipe, trained_on, most_bags=None if study.settings.positives_only else 2)
     sample = Sample(study, FOR_MEASURING, split.valid)
-    in_time = split.forward and not study.ground.hindsight
+    in_time = study.hides_by_time(split)
     rows = sample.dataset(recipe.inputs, study.engine if in_time else trained_on.study.engine)
     scored = sample.scored(np.arange(len(sample)), ensemble.scores(rows))
     flags = None if recipe.threshold is None else scored.scores >= recipe.threshold

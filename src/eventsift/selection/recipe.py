@@ -1,10 +1,10 @@
 """Everything that was chosen: enough to train a model on any labels, with no choice left."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from eventsift.featurize.spec_files import from_json
-from eventsift.featurize.specs import Node, to_json
+from eventsift.featurize.specs import Node, make, to_json
 from eventsift.learners import Learner, learner_class
 from eventsift.selection.baselines import BASELINES, Baseline
 from eventsift.selection.blending import Blend
@@ -38,9 +38,24 @@ class Recipe:
     threshold: float | None
     baselines: dict[str, Node] = field(default_factory=dict)
     pseudo_labels: bool = False
-    left_out: dict[str, str] = field(default_factory=dict)  # Columns, with the reason.
+    # Where labels are constant within an id, the last feature is the label that the id is known to
+    # have. No learner sees it, and it gets this share of the score.
+    known_label_weight: float = 0.0
     findings: dict[str, Any] = field(default_factory=dict, compare=False)  # For the summary.
     offset: float = field(default=0.0, compare=False)  # The contest's sample's. Not stored.
+
+    def with_known_label(self, id: str, weight: float) -> Self:
+        features = (*self.inputs.features, make("label_rate", by=(id,), arg=0))
+        blind = [replace(m, blind_to=[*m.blind_to, len(features) - 1]) for m in self.members]
+        inputs = replace(self.inputs, features=features)
+        return replace(self, inputs=inputs, members=tuple(blind), known_label_weight=weight)
+
+    def without_known_label(self) -> Self:
+        if not self.known_label_weight:
+            return self
+        inputs = replace(self.inputs, features=self.inputs.features[:-1])
+        members = tuple(replace(m, blind_to=m.blind_to[:-1]) for m in self.members)
+        return replace(self, inputs=inputs, members=members, known_label_weight=0.0)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -51,7 +66,7 @@ class Recipe:
             "threshold": self.threshold,
             "baselines": {name: to_json(node) for name, node in self.baselines.items()},
             "pseudo_labels": self.pseudo_labels,
-            "left_out": self.left_out,
+            "known_label_weight": self.known_label_weight,
         }
 
     @classmethod
@@ -65,5 +80,5 @@ class Recipe:
             held["threshold"],
             {name: from_json(node) for name, node in held["baselines"].items()},
             held["pseudo_labels"],
-            held["left_out"],
+            held.get("known_label_weight", 0.0),
         )

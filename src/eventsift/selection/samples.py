@@ -7,7 +7,7 @@ import numpy as np
 
 from eventsift.featurize.engine.digests import uniform
 from eventsift.featurize.engine.evaluator import Engine
-from eventsift.featurize.engine.frames import ROW
+from eventsift.featurize.engine.frames import ROW, UNIT
 from eventsift.featurize.families.graph import own_traits
 from eventsift.featurize.specs import Node, reads_labels
 from eventsift.learners import Dataset, Graph
@@ -45,7 +45,7 @@ class Sample:
             framed = Labelled.of(history, self.rows, ranking=cases.ranking)
         self.frame, self.places = framed.frame, np.searchsorted(framed.rows, self.rows)
         self.weights = history.array(WEIGHT)[self.rows] if WEIGHT in history.table else None
-        self.groups = self.cases.units.view(np.int64) if cases.ranking else None
+        self.groups = history.array(UNIT)[self.rows].view(np.int64) if cases.ranking else None
         self._columns: dict[tuple[Node, object], np.ndarray] = {}
         self._graphs: dict[Inputs, tuple[np.ndarray, Graph]] = {}
 
@@ -69,12 +69,30 @@ class Sample:
     def matrix(self, nodes: list[Node], engine: Engine) -> np.ndarray:
         keys = {node: (node, reads_labels(node) and engine.labels) for node in nodes}
         missing = [node for node, key in keys.items() if key not in self._columns]
-        for node, column in zip(missing, engine.matrix(missing, self.frame).T, strict=True):
+        columns = engine.matrix(now := self.at_once(missing), self.frame).T
+        by_block = self.by_block([node for node in missing if node not in now], engine)
+        for node, column in [*zip(now, columns, strict=True), *by_block.items()]:
             self._columns[keys[node]] = column[self.places]
         matrix = np.empty((len(nodes), len(self)), np.float32)
         for place, node in enumerate(nodes):
             matrix[place] = self._columns[keys[node]]
         return matrix.T
+
+    def at_once(self, nodes: list[Node]) -> list[Node]:
+        """Those that one engine computes for all rows. The others need `by_block`."""
+        return [n for n in nodes if not (self.study.reads_earlier_blocks and reads_labels(n))]
+
+    def by_block(self, nodes: list[Node], engine: Engine) -> dict[Node, np.ndarray]:
+        """Values for the frame, where each row reads only the labels of earlier blocks."""
+        if not nodes:
+            return {}
+        assert self.cases.times is not None
+        matrix = np.full((len(self.frame), len(nodes)), np.nan, np.float32)
+        blocks, engines = self.study.plan.block(self.cases.times), self.study.by_block(engine)
+        for block in np.unique(blocks[blocks > 0]):
+            places = self.places[blocks == block]
+            matrix[places] = engines[block].matrix(nodes, self.frame)[places]
+        return dict(zip(nodes, matrix.T, strict=True))
 
     def graph(self, inputs: Inputs) -> tuple[np.ndarray | None, Graph | None]:
         if not inputs.links:

@@ -164,10 +164,11 @@ class Screen:
 
 def _chunks(sample: Sample) -> np.ndarray:
     times, study = sample.cases.times, sample.study
-    if times is not None and study.plan.method == "time":
-        blocks = study.ground.engine.release.block(times)
+    if times is not None and study.plan.method_for_choices == "time":
+        blocks = study.plan.block(times)
         if study.plan.delay:  # Labels then come steadily, and agreement over days counts too.
             blocks = np.searchsorted(np.sort(times)[:: len(times) // 12 + 1], times)
         if len(np.unique(blocks)) >= 3:
             return blocks
-    return fold_of(sample.cases.units)
+    owners = sample.cases.entities if study.plan.inner_method == "entities" else None
+    return fold_of(sample.cases.units if owners is None else owners)

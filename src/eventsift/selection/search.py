@@ -10,6 +10,7 @@ import numpy as np
 from eventsift.featurize.families import FAMILIES, Focus
 from eventsift.featurize.families.ground import Key
 from eventsift.featurize.families.label_rates import companions
+from eventsift.featurize.families.profiles import plain_profile
 from eventsift.featurize.specs import Node, Spec, columns_in_turn, columns_of, in_order, make, walk
 from eventsift.selection.blending import advantage
 from eventsift.selection.inputs import Inputs
@@ -38,6 +39,7 @@ class Search:
         self.family: dict[Node, str] = dict(required)
         self.amounts: list[Node] = []
         self.tried = 0
+        self.skipped: list[str] = []  # For lack of time.
 
     def run(self, budget: Budget) -> Trial:
         best = self._start()
@@ -50,28 +52,43 @@ class Search:
             last = number + 1 >= ROUNDS - (self.sample.evidence < _PLENTY)
             if budget.spent or ((stalled or last) and not affordable):
                 break
-        if not budget.spent:
+        if budget.spent:
+            self.skipped.append("the rest of the search for features")
+            best = self._with_plain_columns(best)
+        else:
             best = self._accompanied(self._lasting(self._with_raw_ids(best)))
         return replace(best, inputs=self._only(best.inputs, best.gains), fits=[])
+
+    def _with_plain_columns(self, best: Trial) -> Trial:
+        """With no time left to screen them, they are all kept."""
+        kept, plain = self._only(best.inputs, best.gains), self._plain_columns(best.inputs.ids)
+        of_log = list(plain_profile(self.ground))
+        self.family = dict.fromkeys(of_log, "entity profiles") | self.family
+        features = tuple(dict.fromkeys([*kept.features, *plain.features, *of_log]))
+        return try_out(self.sample, replace(plain, features=features))
+
+    def _plain_columns(self, ids: tuple[Node, ...]) -> Inputs:
+        survey = self.ground.rows
+        # A column of a few integers is cheap to offer both ways.
+        numbers = [
+            n for n in survey.numbers if n in self.amounts or survey.distinct(n) <= _FEW_VALUES
+        ]
+        native = tuple(key for key in ids if survey.distinct(key) <= _FEW_VALUES)
+        return Inputs(tuple(dict.fromkeys([*self.required, *numbers])), ids, native)
 
     def _start(self) -> Trial:
         survey = self.ground.rows
         plain = [key for key in survey.keys if isinstance(key, str)]
+        plain = [key for key in plain if key not in self.ground.constant_ids]
         merged = {k.of[0]: k for k in survey.keys if isinstance(k, Spec) and k.kind == "spelling"}
         ids = tuple(merged.get(key, key) for key in plain[:_MOST_IDS])
         bare = try_out(self.sample, Inputs(tuple(self.required), ids))
         self.family = dict.fromkeys(survey.numbers, RAW) | self.family
         self.screen.aim_at(try_out(self.sample, Inputs()).margins)
         self.amounts = [number for number in survey.numbers if self._is_amount(number)]
-        # A column of a few integers is cheap to offer both ways.
-        numbers = [
-            n for n in survey.numbers if n in self.amounts or survey.distinct(n) <= _FEW_VALUES
-        ]
         if self.sample.evidence < _PLENTY and self.sample.splits:
             return bare
-        native = tuple(key for key in ids if survey.distinct(key) <= _FEW_VALUES)
-        features = tuple(dict.fromkeys([*self.required, *numbers]))
-        raw = try_out(self.sample, Inputs(features, ids, native))
+        raw = try_out(self.sample, self._plain_columns(ids))
         return raw if raw.loss <= bare.loss else bare
 
     def _is_amount(self, number: Node) -> bool:
@@ -88,7 +105,7 @@ class Search:
         fresh: dict[Node, str] = {}
         for family, propose in FAMILIES.items():
             unseen = (n for n in propose(self.ground, focus) if n not in self.screen.bins)
-            for node in islice(filter(self.ground.reaches, unseen), per_family):
+            for node in islice(filter(self.ground.allows, unseen), per_family):
                 fresh.setdefault(node, HIDDEN if self._hides_identity(node) else family)
         self.family = fresh | self.family
         self.tried += len(fresh)
@@ -98,7 +115,11 @@ class Search:
         for first in range(slices):
             if not (first and budget.spent):
                 nodes = list(fresh)[first::slices]
-                engine.compute(nodes, sample.frame, self.screen.add, f"Search, round {number + 1}")
+                now = sample.at_once(nodes)
+                engine.compute(now, sample.frame, self.screen.add, f"Search, round {number + 1}")
+                others = [node for node in nodes if node not in now]
+                for node, values in sample.by_block(others, engine).items():
+                    self.screen.add(node, values)
 
         kept, held = self._only(best.inputs, best.gains), set(best.inputs.features)
         candidates = [node for node in self.family if node in self.screen.bins and node not in held]

@@ -40,6 +40,10 @@ class Study:
     rows: np.ndarray  # The rows to train and measure on, ascending.
     labelled: Labelled
     unlabelled: Frame | None = None  # A sample of the rows or entities that never had a label.
+    # Per row of the history, where they differ from its own unit and time:
+    units: np.ndarray | None = None  # what stays on one side of a split,
+    starts: np.ndarray | None = None  # and when that began.
+    owners: np.ndarray | None = None  # What each entity belongs to, if labels come in runs there.
 
     @property
     def layout(self) -> Layout:
@@ -55,14 +59,19 @@ class Study:
         history = engine.rows
         # An entity with one row is new in every split, which tells the user nothing.
         recurs = entity and (history.timed or self.layout.group)
+        own_times = history.array(TIME) if history.timed else None
         everything = Cases(
             self.labels,
-            history.array(UNIT),
-            engine.digests(entity, history) if entity and recurs else None,
-            history.array(TIME) if history.timed else None,
+            self._units,
+            engine.digests(entity, history) if entity and recurs else self.owners,
+            own_times if self.starts is None else self.starts,
             ranking=self.layout.group is not None,
         )
         return everything.take(self.rows)
+
+    @property
+    def _units(self) -> np.ndarray:
+        return self.ground.engine.rows.array(UNIT) if self.units is None else self.units
 
     def only(self, rows: np.ndarray) -> Study:
         """The study in which no other row's label exists."""
@@ -70,19 +79,42 @@ class Study:
         labels[rows] = self.labels[rows]
         return replace(self, labels=labels, rows=rows)
 
-    def without(self, columns: list[str]) -> Study:
-        if not columns:
-            return self
-        return replace(self, ground=replace(self.ground, layout=self.layout.without(columns)))
+    @property
+    def reads_earlier_blocks(self) -> bool:
+        """Whether a row's features read only the labels of units that began in earlier blocks.
+
+        With those of other folds, a model would learn to lean on what is in fashion for a while.
+        """
+        plan = self.plan
+        return self.starts is not None and plan.method == "time" and plan.inner_method != "folds"
+
+    def by_block(self, engine: Engine) -> list[Engine]:
+        """For each block, the engine that sees only the labels of earlier ones."""
+        if engine not in self._by_block:
+            assert engine.labels is not None and self.starts is not None
+            blocks, labels = self.plan.block(self.starts), engine.labels.values
+            self._by_block[engine] = [
+                engine.seeing(np.where(blocks < block, labels, np.nan))
+                for block in range(len(self.plan.edges) + 1)
+            ]
+        return self._by_block[engine]
+
+    @cached_property
+    def _by_block(self) -> dict[Engine, list[Engine]]:
+        return {}
+
+    def hides_by_time(self, split: Split) -> bool:
+        """Whether features already read no label before it is due."""
+        in_time = self.reads_earlier_blocks if self.plan.by_start else not self.ground.hindsight
+        return split.forward and in_time
 
     def engine_for(self, split: Split, hidden: np.ndarray) -> Engine:
         """The engine for a split's features. `hidden` are the history's rows that it holds out."""
-        # In a forward split the labels' release times already hide each label until it is due.
-        if split.forward and not self.ground.hindsight:
+        if self.hides_by_time(split):
             return self.engine
-        labels, units = self.labels.copy(), self.ground.engine.rows.array(UNIT)
+        labels, units = self.labels.copy(), self._units
         labels[encode(units[hidden]).find(units) >= 0] = np.nan
         if split.forward:
-            times = self.ground.engine.rows.array(TIME)
+            times = self.ground.engine.rows.array(TIME) if self.starts is None else self.starts
             labels[times >= times[hidden].min()] = np.nan
         return self.ground.engine.seeing(labels)

@@ -12,6 +12,7 @@ from eventsift.tables import describe_duration
 Method = Literal["time", "folds", "entities"]
 FOLDS = 5
 ENOUGH = 200  # Cases of the rarer class with which one holdout measures well enough.
+_MIN_MET = 0.15  # The share of the rarer class that a split in time must train on.
 FEW = 50  # Below this many in all, the folds are repeated.
 
 
@@ -44,6 +45,11 @@ class Split:
     weights: np.ndarray  # Per valid row: what makes their mix that of the rows to score.
     forward: bool = False  # Whether every valid row comes after every training row.
 
+    def measuring(self, kept: np.ndarray) -> Self:
+        """With only some of the valid rows."""
+        per_row = {name: getattr(self, name)[kept] for name in ("valid", "later", "new", "weights")}
+        return replace(self, **per_row)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -55,6 +61,9 @@ class Plan:
     folds: int | None = None
     repeats: int | None = None
     seed: int = 0
+    whole: str | None = None  # What a unit is, where its rows repeat one case.
+    by_start: bool = False  # Whether a row's time is that at which its unit began.
+    inner_method: Method | None = None  # For choices, where only the estimate is made in time.
 
     def outer(self, cases: Cases) -> list[Split]:
         """One holdout where that holds enough cases, and otherwise several."""
@@ -72,16 +81,22 @@ class Plan:
 
     def inner(self, cases: Cases) -> list[Split]:
         """The splits on which choices are made. There may be none if labels are very few."""
-        plan = replace(self, seed=self.seed + 1)
-        if (
-            self.delay and cases.times is not None
-        ):  # An outer gap may have cut the last block short.
+        plan = replace(self, method=self.method_for_choices, seed=self.seed + 1)
+        if self.delay and cases.times is not None:
+            # An outer gap may have cut the last block short.
             plan = replace(plan, edges=block_edges(cases.times, None, None))
-        splits = plan._splits(cases, 2 if self.method == "time" else 4, 1)
+        splits = plan._splits(cases, 2 if plan.method == "time" else 4, 1)
         if not splits and self.method == "time":
             splits = replace(plan, method="folds")._splits(cases, 4, 1)
         evidence = cases.evidence(splits[0].valid) if splits else 0
         return splits[: 1 if evidence >= 50 * ENOUGH else 2 if evidence >= 10 * ENOUGH else None]
+
+    @property
+    def method_for_choices(self) -> Method:
+        return self.inner_method or self.method if self.method == "time" else self.method
+
+    def block(self, times: np.ndarray) -> np.ndarray:
+        return np.searchsorted(np.array(self.edges, np.int64), times)
 
     def can_split(self, cases: Cases) -> bool:
         return bool(self._splits(cases, 3, 1))
@@ -99,7 +114,9 @@ class Plan:
 
     def _splits(self, cases: Cases, count: int, repeats: int) -> list[Split]:
         if self.method == "time":
-            splits = self._forward(cases, count)
+            # A model that has met hardly any cases says little of one that has met them all.
+            least = _MIN_MET * cases.evidence()
+            splits = [s for s in self._forward(cases, count) if cases.evidence(s.train) >= least]
         else:
             splits = [s for repeat in range(repeats) for s in self._folded(cases, count, repeat)]
         return [s for s in splits if cases.evidence(s.train) >= 2 and cases.evidence(s.valid) >= 1]
@@ -154,6 +171,8 @@ class Plan:
         if self.method == "time":
             how = "the last block" if len(splits) == 1 else f"each of the last {len(splits)} blocks"
             how = f"Forward in time, on {how} of {len(self.edges)}"
+            if self.by_start:
+                how += f", with each {self.whole or 'entity'} whole in the block where it began"
             if self.delay:
                 how += f", after a gap of {describe_duration(self.delay)} for labels to arrive"
             why = "the model will score later rows"
@@ -166,8 +185,9 @@ class Plan:
             if len(splits) > 1:
                 repeats = -(-len(splits) // folds)
                 how += f" ({folds}, repeated {repeats} times)" if repeats > 1 else f" ({folds})"
-            if self.method == "entities" or cases.ranking:
-                how += f", keeping each {'entity' if self.method == 'entities' else 'group'} whole"
+            unit = "group" if cases.ranking else None
+            if whole := "entity" if self.method == "entities" else self.whole or unit:
+                how += f", keeping each {whole} whole"
             why = "the rows have no time" if cases.times is None else "time is not used to split"
         if len(splits) > 1 and not (self.folds or self.repeats):
             why += f" and one holdout would have under {ENOUGH} cases of the rarer class"

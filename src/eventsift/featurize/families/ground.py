@@ -11,7 +11,7 @@ import polars as pl
 from eventsift.featurize.engine.digests import uniform
 from eventsift.featurize.engine.evaluator import SECOND, Engine
 from eventsift.featurize.engine.frames import ROW, Frame
-from eventsift.featurize.specs import KINDS, Node, Spec, make
+from eventsift.featurize.specs import KINDS, Node, Spec, columns_of, make, reads_labels, walk
 from eventsift.tables import TIME, Column, Layout
 
 type Key = tuple[Node, ...]
@@ -140,6 +140,24 @@ class Ground:
     same_period: bool = False  # Whether rows to score lie within the training period.
     partial: bool = False  # Whether tables will be learned from this sample, and never from all.
     relearned: Callable[[Spec], bool] | None = None  # Except these, which a cluster learns again.
+    constant_ids: tuple[str, ...] = ()  # Each has one label for all its rows.
+    label_free: bool = False  # Whether no feature may read labels.
+
+    def allows(self, node: Node) -> bool:
+        """Whether the search may propose this feature."""
+        barred = self.recalls_label(node) or (self.label_free and reads_labels(node))
+        return self.reaches(node) and not barred
+
+    def recalls_label(self, node: Node) -> bool:
+        """Whether it can tell a row's label from that of other rows of the same id."""
+        for spec in walk([node]) if self.constant_ids else ():
+            if not isinstance(spec, Spec):
+                continue
+            if spec.kind == "code" or spec.source == "labels" or KINDS[spec.kind].reads_labels:
+                own = [n for n in spec.of if isinstance(n, str) or not (n.by or n.reads_labels)]
+                if columns_of([*spec.by, *own]).intersection(self.constant_ids):
+                    return True
+        return False
 
     def reaches(self, node: Node) -> bool:
         """Whether the final model can have this feature."""

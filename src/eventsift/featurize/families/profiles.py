@@ -25,9 +25,19 @@ def propose(ground: Ground, focus: Focus) -> Iterator[Node]:
     ]
     if log.frame.timed:
         streams.append(_rhythm(ground, log, keys))
+    streams.append(_out_of_character(ground, log, keys))
     if focus.round:
         streams.append(_within(ground, keys[:5] + clocks[:2]))
     yield from in_turns(*streams)
+
+
+def plain_profile(ground: Ground) -> Iterator[Node]:
+    """One figure for each column of the log, for when there is no time to search."""
+    if (log := ground.events) is not None:
+        yield ground.profile("count")
+        yield from (ground.profile("mean", name) for name in log.named("number"))
+        keys = [name for name in log.named("id", "category") if name != ground.layout.entity]
+        yield from (ground.profile("distinct", name) for name in keys)
 
 
 def time_keys(ground: Ground, log: Survey) -> list[Node]:
@@ -103,6 +113,16 @@ def _rhythm(ground: Ground, log: Survey, keys: list[Node]) -> Iterator[Node]:
         yield from (profile(kind, make("minus", TIME, date)) for kind in ("least", "mean"))
     for date in ground.rows.named("time"):
         yield make("minus", profile("least", TIME), date)
+
+
+def _out_of_character(ground: Ground, log: Survey, keys: list[Node]) -> Iterator[Node]:
+    """Where entities belong to something larger, as sessions to accounts: how unlike it each is."""
+    entity = ground.layout.entity or ""
+    columns = [key for key in keys if isinstance(key, str)][:6]
+    for owner, value in permutations(columns, 2):
+        pairs = len(log.engine.codes((entity, owner), log.sample))
+        if log.distinct(owner) < 0.8 * pairs and pairs < 1.05 * log.distinct(entity):
+            yield ground.profile("mean", make("surprise", value, entity, by=(owner,)))
 
 
 def _within(ground: Ground, keys: list[Node]) -> Iterator[Node]:

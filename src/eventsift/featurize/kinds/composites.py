@@ -127,6 +127,23 @@ def share(spec: Spec) -> Spec:
     return make("ratio", narrow, _same_scope(spec, "count"))
 
 
+@kind("composite", "rarity of this {0} {by} before this {1}", "key", "key", forbids=("on",))
+def surprise(spec: Spec) -> Spec:
+    """How much commoner the value is among everyone than for this key, on a log scale.
+
+    The second input is a session, whose own events do not make a value familiar.
+    """
+    value, session = spec.of
+
+    def elsewhere(*key: Node) -> Spec:
+        within = _same_scope(spec, "count", by=(*key, session))
+        return make("minus", _same_scope(spec, "count", by=key), within)
+
+    everyone = _same_scope(spec, "count", by=()), _same_scope(spec, "count", by=(value,))
+    familiar = make("times", elsewhere(*spec.by, value), make("ratio", *everyone, arg=1))
+    return make("minus", make("log", elsewhere(*spec.by)), make("log", familiar))
+
+
 @kind("composite", "whether this is the first event {by} {when}")
 def first_sighting(spec: Spec) -> Spec:
     return make("at_most", _same_scope(spec, "count"), arg=0)

@@ -5,7 +5,7 @@ functions that merge a history in memory.
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -42,6 +42,7 @@ from eventsift.pipeline.large.execution import Context, PartitionedTables
 from eventsift.pipeline.pieces import file_of
 from eventsift.pipeline.preparing import Tables, describes_entities
 from eventsift.pipeline.state import Outside
+from eventsift.selection.audit.findings import Audit
 from eventsift.tables import WEIGHT, Layout, RawTable, Sides, check_one_label
 
 # ROWS and EVENTS arrive from the files of a fit, and ASKED from the file to score. Beside them:
@@ -96,6 +97,7 @@ class Merger:
     shown: Collection[str] = ()  # Columns of the rows whose texts are needed after the features.
     positives_only: bool = False
     fitting: bool = False
+    audit: Audit = field(default_factory=Audit)
     from_files: bool = True  # Whether the rows of the fit are read anew, or come from the model.
     outside: Outside | None = None
     unlabelled: bool = False  # Ask about everything that has no label.
@@ -169,7 +171,7 @@ class Merger:
         blank = self.context.value.shape.blanks[ROWS]
         if not self.from_files:
             return found.get(STORED + ROWS, blank)
-        tables = Tables(self.layout, self.sides, found.get(ROWS, blank), None, None)
+        tables = Tables(self.layout, self.sides, found.get(ROWS, blank), None, None, self.audit)
         if ROWS in found and self.fitting:
             check_one_label(self.layout, tables.rows)
         rows = tables.history(self.positives_only, named).rows

@@ -22,6 +22,7 @@ from eventsift.pipeline.pieces import Pieces, ScratchFolder
 from eventsift.pipeline.preparing import is_usable
 from eventsift.pipeline.state import OPTIONS, Outside, State
 from eventsift.progress import Stopwatch, say
+from eventsift.selection.audit.findings import Audit
 from eventsift.selection.ensemble import Ensemble, train
 from eventsift.selection.inputs import Inputs
 from eventsift.selection.recipe import Recipe
@@ -63,6 +64,7 @@ def train_on_everything(
     sides: Sides,
     kept: Collection[str],
     due: int | None,
+    audit: Audit,
     watch: Stopwatch,
 ) -> Trained:
     """`sides` has the model's layout, `kept` are the columns that it stores, and `due` is the time
@@ -76,7 +78,7 @@ def train_on_everything(
     read = blank if EVENTS in storage.tables else only_read(blank, sides.layout, inputs.nodes)
     shape, tables = shape_of(sides.layout, read), engine.freeze(inputs.nodes)
     history = _merged(
-        large, Context(shape, sides.unchecked(), engine.release, tables), inputs, storage
+        large, Context(shape, sides.unchecked(), engine.release, tables), inputs, storage, audit
     )
     if distributed and (tables := distributed.relearn(history, inputs.nodes, settings.seed)):
         history = history.with_context(tables=history.context.value.tables | tables)
@@ -103,7 +105,7 @@ def train_on_everything(
 
 
 def _merged(
-    large: LargeTables, context: Context, inputs: Inputs, storage: _Storage
+    large: LargeTables, context: Context, inputs: Inputs, storage: _Storage, audit: Audit
 ) -> PartitionedTables:
     merger = Merger(
         large.backend.broadcast(context),
@@ -111,6 +113,7 @@ def _merged(
         shown=columns_of(inputs.native),
         positives_only=large.options.positives_only,
         fitting=True,
+        audit=audit,
         stores=storage.tables,
         folder=storage.scratch.path if storage.scratch else None,
     )
