@@ -1,14 +1,12 @@
 """Results that are computed once, even across threads, and kept within one budget.
 
-First to go is what took least time per byte and has not been used lately (GreedyDual-Size). That
-time leaves out what went into its inputs, which are kept or not on their own merits.
+When the budget is full, the result that took least time per byte and has not been used lately is
+dropped first (GreedyDual-Size). That time leaves out its inputs, which are cached on their own.
 """
 
 import threading
 import time
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
 from weakref import WeakSet
@@ -32,11 +30,14 @@ class _Clock(threading.local):
     charged = 0.0  # The seconds of this thread that some result has been charged with.
 
 
-@dataclass
-class _Kept:
-    size: int
-    cost: float  # Seconds per byte.
-    worth: float
+class _Entry:
+    value: Any
+    done = False
+    size = 0
+    cost = worth = 0.0  # The cost is in seconds per byte.
+
+    def __init__(self) -> None:
+        self.computing = threading.Lock()
 
 
 class Cache:
@@ -45,43 +46,37 @@ class Cache:
     _floor = 0.0  # The worth of the last result to go.
 
     def __init__(self) -> None:
-        self._results: dict[Hashable, Future[Any]] = {}
-        self._kept: dict[Hashable, _Kept] = {}
+        self._entries: dict[Hashable, _Entry] = {}
+        self._large: dict[Hashable, _Entry] = {}  # Those that count against the budget.
 
     def get[T](self, key: Hashable, compute: Callable[[], T], *, for_good: bool = False) -> T:
         with _LOCK:
-            result = self._results.get(key)
-            mine = result is None
-            if result is None:
-                result = self._results[key] = Future()
-            elif kept := self._kept.get(key):
-                kept.worth = Cache._floor + kept.cost
+            if (entry := self._entries.get(key)) is None:
+                entry = self._entries[key] = _Entry()
+            entry.worth = Cache._floor + entry.cost
+        if entry.done:
+            return entry.value
         started, charged = time.perf_counter(), self._clock.charged
-        if mine:
-            try:
-                result.set_result(compute())
-            except BaseException as error:
-                result.set_exception(error)
-                with _LOCK:
-                    del self._results[key]
-                raise
-        value = result.result()
+        with entry.computing:
+            if mine := not entry.done:
+                entry.value, entry.done = compute(), True
         seconds = time.perf_counter() - started - (self._clock.charged - charged)
         self._clock.charged += seconds
-        if mine and not for_good and (size := _size(value)) >= _SMALL:
-            self._keep(key, size, seconds / size)
-        return value
+        if mine and not for_good and (size := _size(entry.value)) >= _SMALL:
+            entry.size, entry.cost = size, seconds / size
+            self._make_room_for(key, entry)
+        return entry.value
 
-    def _keep(self, key: Hashable, size: int, cost: float) -> None:
+    def _make_room_for(self, key: Hashable, new: _Entry) -> None:
         with _LOCK:
-            held = [(one, *entry) for one in self._holders for entry in one._kept.items()]
-            excess = size + sum(kept.size for *_, kept in held) - budget()
-            for one, other, kept in sorted(held, key=lambda e: e[2].worth) if excess > 0 else ():
-                del one._kept[other], one._results[other]
-                Cache._floor, excess = kept.worth, excess - kept.size
+            held = [(one, *item) for one in self._holders for item in one._large.items()]
+            excess = new.size + sum(entry.size for *_, entry in held) - budget()
+            for one, other, entry in sorted(held, key=lambda e: e[2].worth) if excess > 0 else ():
+                del one._large[other], one._entries[other]
+                Cache._floor, excess = entry.worth, excess - entry.size
                 if excess <= 0:
                     break
-            self._kept[key] = _Kept(size, cost, Cache._floor + cost)
+            self._large[key], new.worth = new, Cache._floor + new.cost
             self._holders.add(self)
 
 

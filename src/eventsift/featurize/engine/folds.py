@@ -26,6 +26,7 @@ from eventsift.featurize.engine.digests import EMPTY
 type Fold = Any  # Such a class.
 type State = Any  # One of its values.
 type Kernel = Callable[..., np.ndarray]
+_INLINED: dict[str, Any] = {"forceinline": True, "error_model": "numpy"}  # x / 0 does not raise.
 
 
 class Event(NamedTuple):
@@ -37,7 +38,7 @@ class Event(NamedTuple):
 
 def _allow_in_kernels(method: str) -> None:
     # Without `strict`, the method may have its own names and annotations for its arguments.
-    @overload_method(types.BaseNamedTuple, method, strict=False)  # type: ignore[call-arg]
+    @overload_method(types.BaseNamedTuple, method, strict=False, jit_options=_INLINED)  # type: ignore[call-arg]
     def find(state: Any, argument: Any) -> Any:
         return getattr(state.instance_class, method, None)
 
@@ -46,7 +47,7 @@ _allow_in_kernels("step")
 _allow_in_kernels("merge")
 
 
-@register_jitable
+@register_jitable(**_INLINED)
 def is_known(value: Any) -> bool:
     """An empty number is NaN, and an empty digest is 0."""
     return not np.isnan(value) if isinstance(value, float) else value != EMPTY

@@ -64,7 +64,8 @@ class _Batch:
         self.source, self.saved = engine.source(spec, frame), saved
         self.asked = engine.codes(spec.by, frame)
         cells = np.array([engine.key(spec.by, frame)]).view(np.float64)
-        self.queries = cells, frame.array(TIME), engine.timeline(frame).order.astype(np.int64)
+        by_key = engine.timeline(frame).by_key(self.asked.rows, len(self.asked)).rows
+        self.queries = cells, frame.array(TIME), by_key.astype(np.int64)
         self.keys, timeline = (
             engine.key(spec.key, self.source),
             events_timeline(engine, spec, self.source),
@@ -138,7 +139,7 @@ class _Resumed(Stored):
     def carried(self) -> tuple[np.ndarray, np.ndarray]:
         if self.spec.window:
             return super().carried()
-        fold, dtype = self.spec.traits.fold, self.store.dtype(self.queries.jobs[0])
+        fold, dtype = self.spec.traits.fold, self.store.dtype(self.queries)
         states = self._carry(partial(self.saved.states, carry_name(self.spec), fold, dtype), 0)
         return states.view(np.float64), self._carry(self.saved.last_time, NEVER)
 

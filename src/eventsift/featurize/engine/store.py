@@ -18,7 +18,6 @@ from eventsift.featurize.engine.scopes import Scope
 from eventsift.featurize.engine.store_kernels import (
     FREE,
     IS_KEY,
-    KEY,
     KEYS,
     STREAM,
     USED,
@@ -40,7 +39,7 @@ class Queries(NamedTuple):
     jobs: np.ndarray  # From `EventStore.job`.
     cells: np.ndarray  # Rows of values, among them the digests of the keys.
     times: np.ndarray
-    order: np.ndarray  # The rows, earliest first.
+    order: np.ndarray  # The rows to answer. It is fastest with each key's earliest first.
 
 
 class EventStore:
@@ -148,8 +147,10 @@ class EventStore:
             )
         return stream, key, word, number, spec.window or 0, spec.half_life or 0
 
-    def dtype(self, job: np.ndarray) -> np.dtype:
-        return DIGESTS if self._shapes[job[STREAM], IS_KEY + job[WORD]] else NUMBERS
+    def dtype(self, queries: Queries) -> np.dtype:
+        """Of the values that these read."""
+        stream, word = queries.jobs.item(STREAM), queries.jobs.item(WORD)
+        return DIGESTS if self._shapes.item(stream, IS_KEY + word) else NUMBERS
 
     def bounds(self, what: int, queries: Queries) -> np.ndarray:
         return loops.read_bounds(self._table, self._arena, self._shapes, *queries[:3], what)
@@ -159,8 +160,8 @@ class EventStore:
         return loops.read_distinct(self._table, self._arena, self._shapes, *caches, *queries)
 
     def fold(self, fold: Fold, queries: Queries, carried: tuple[np.ndarray, ...]) -> np.ndarray:
-        dtype = self.dtype(queries.jobs[0])
-        states = np.empty((len(queries.jobs) * len(queries.times), len(fold._fields)), dtype)
+        dtype = self.dtype(queries)
+        states = np.zeros((len(queries.jobs) * len(queries.times), len(fold._fields)), dtype)
         held = self._table, self._arena, self._shapes, self._checkpoints
         return loops.read_fold(fold, dtype)(*held, *queries, *carried, states)
 
@@ -230,5 +231,4 @@ class Stored(Scope):
     def to_rows(self, answers: np.ndarray) -> np.ndarray:
         if answers.dtype == np.uint64:
             return answers
-        keys = self.queries.cells.view(np.uint64).take(self.queries.jobs[:, KEY], axis=0)
-        return np.where(keys.ravel(), answers, np.nan)
+        return loops.blank_without_key(answers.astype(np.float64), *self.queries[:2])

@@ -382,6 +382,16 @@ def read_distinct(
     return answers.ravel()
 
 
+@compiled
+def blank_without_key(answers: np.ndarray, jobs: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    bits, rows = cells.view(np.int64), cells.shape[1]
+    for job in range(len(jobs)):
+        for row in range(rows):
+            if bits[jobs[job, KEY], row] == 0:
+                answers[job * rows + row] = np.nan
+    return answers
+
+
 @inlined
 def _state_at(marks: np.ndarray, measure: int, mark: int, side: int, words: int) -> int:
     return (measure * marks.shape[1] + mark) * marks.shape[2] + _STATES + side * words

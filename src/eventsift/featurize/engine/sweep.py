@@ -175,7 +175,8 @@ class Sweep:
         return kernels.count_distinct(lined_codes, zeros, self.lo(over), self.hi, counts)
 
     def fold_window(self, fold: Fold, lined: np.ndarray, over: int) -> np.ndarray:
-        bounds = self.lo(over), self.locate(self.now - self.now % over, 0), self.hi
+        cuts = self.now // over * over  # NumPy divides far faster than it takes a remainder.
+        bounds = self.lo(over), self.locate(cuts, 0), self.hi
         states = np.empty((len(self.hi), len(fold._fields)), lined.dtype)
         return kernels.fold_window(fold, lined.dtype)(lined, self.times, *bounds, states)
 

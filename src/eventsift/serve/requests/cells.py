@@ -121,6 +121,8 @@ def _texts(name: str, values: Any) -> Texts:
         texts = list(values)
     elif kinds == {int}:
         texts = list(map(str, values))
+    elif kinds <= {int, float}:
+        texts = [str(value) if value == value else None for value in values]
     else:
         texts = [_text(name, value) for value in values]
     joined = f"{name}{''.join(filter(None, texts))}"
