@@ -5,13 +5,31 @@ import statistics
 from collections import Counter
 
 import numpy as np
-from featurize.worlds import SECOND, values_of
+from featurize.worlds import SECOND, engine_of, values_of
 
-from eventsift.featurize.specs import make
+from eventsift.featurize.specs import KINDS, make
 
 NUMERIC = ("sum", "mean", "spread", "least", "most", "against_usual", "deviations", "irregularity")
 TIMED_LABELS = ("last_label", "since_positive", "since_first_positive", "since_negative")
 LABEL_SUMS = ("label_rate", "label_count", "positives")
+TWINS = {}
+
+
+def twin(function):
+    """Enter a reducer's twin, which takes the times and values of the events that have a value."""
+    TWINS[function.__name__] = function
+    return function
+
+
+@twin
+def last(times, values):
+    return max(zip(times, values, strict=True))[1] if values else None
+
+
+def assert_fold_matches_its_twin(kind, rows):
+    windows = [4 * SECOND] if "over" in KINDS[kind].needs else [None, SECOND, 4 * SECOND]
+    specs = [make(kind, "x", by=("k",), over=over) for over in windows]
+    assert_matches(engine_of(rows), specs, rows, lambda spec, row: in_the_past(spec, row, rows))
 
 
 def any_scope(**scope):
@@ -51,6 +69,8 @@ def reduce(spec, row, seen):
     own = row.get(column)
     values = [event[column] for event in seen if column and event[column] is not None]
     times = [event["t"] for event in seen]
+    if spec.kind in TWINS:
+        return TWINS[spec.kind]([e["t"] for e in seen if e[column] is not None], values)
 
     def other(kind):
         return reduce(make(kind, *spec.of), row, seen)
@@ -79,7 +99,6 @@ def reduce(spec, row, seen):
         "most": if_any(lambda: max(values)),
         "quantile": if_any(lambda: np.quantile(values, spec.arg, method="lower")),
         "entropy": if_any(lambda: -sum(share * math.log(share) for share in shares())),
-        "last": if_any(lambda: max((e["t"], e[column]) for e in seen if e[column] is not None)[1]),
         "against_usual": lambda: divide(own, other("mean")),
         "irregularity": lambda: divide(other("spread"), other("mean")),
         "deviations": if_any(

@@ -2,14 +2,22 @@
 
 import numpy as np
 import pytest
-from featurize.oracle import any_scope, assert_matches, in_the_past, past_only, reduce, same_key
+from featurize.oracle import (
+    any_scope,
+    assert_fold_matches_its_twin,
+    assert_matches,
+    in_the_past,
+    past_only,
+    reduce,
+    same_key,
+)
 from featurize.worlds import FEW, SECOND, engine_of, frame_of, logs, random_log, values_of
 from hypothesis import given
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import digest_text
 from eventsift.featurize.engine.sweep import Timeline
-from eventsift.featurize.specs import make
+from eventsift.featurize.specs import KINDS, make
 
 KEYS = [{"by": ("k",)}, {"by": ("k", "v")}, {"by": ()}, {"by": ("k",), "on": ("v",)}]
 every_key = pytest.mark.parametrize("key", KEYS, ids=["one", "pair", "none", "crossed"])
@@ -33,6 +41,11 @@ def over_all(events):
 @FEW
 def test_rows_read_their_own_past(key, rows):
     assert_matches(engine_of(rows), past_specs(key), rows, lambda s, r: in_the_past(s, r, rows))
+
+
+@pytest.mark.parametrize("kind", [name for name, traits in KINDS.items() if traits.fold])
+def test_every_fold_has_a_twin_and_matches_it(kind):
+    assert_fold_matches_its_twin(kind, random_log(0, 60))
 
 
 @every_key

@@ -4,15 +4,20 @@ The specs are built from the kinds' traits, so a new kind is covered by being re
 """
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
+from importlib import import_module
 from itertools import groupby, product
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
+from featurize import oracle
+from featurize.worlds import random_log
+from manual.pages import blocks
 from serve.traffic import SECOND, model_of, table, traffic
 from spark.conftest import session as session
 from spark.conftest import spark as spark
@@ -78,9 +83,9 @@ class World:
         return {name: features[name].cast(pl.Float64).to_numpy() + 0.0 for name in names}
 
 
-def fitted(rows, scopes, **options):
+def fitted(rows, kinds, scopes, **options):
     """A model with each of these specs that the batch engine accepts for such rows."""
-    specs = dict.fromkeys(spec for name in KINDS for spec in specs_of(name, scopes))
+    specs = dict.fromkeys(spec for name in kinds for spec in specs_of(name, scopes))
     plain = model_of(rows, [], ids=(), **options)
     engine, accepted = replace(plain.engine, tables=None), []
     if "entity" in options:
@@ -108,23 +113,25 @@ def in_groups(rows):
 
 
 @cache
-def world(name):
+def world(name, kinds=tuple(KINDS)):
     rows = traffic(0, 900, keys=BUSY, values=NAMES)
     later, by = traffic(1, 80, 100, 130, keys=[*BUSY, "new"], values=NAMES), {"by": ("k",)}
     clock = {"time": "t", "time_unit": "1s"}
     if name == "rows":
         scopes = [by, by | {"over": 40 * SECOND}, {"by": ("v",), "on": ("k",), "over": 3 * SECOND}]
-        return World(fitted(table(rows), scopes, id="id", label_delay="5s", **clock), later, None)
+        return World(
+            fitted(table(rows), kinds, scopes, id="id", label_delay="5s", **clock), later, None
+        )
     if name == "groups":  # They have no time, so counts over rows are frozen and labels folded.
         scopes = [by, by | {"per": ("g",)}, {"by": ("g",), "source": "group"}]
-        model = fitted(table(in_groups(rows), "t"), scopes, group="g", item="id")
+        model = fitted(table(in_groups(rows), "t"), kinds, scopes, group="g", item="id")
         return World(model, in_groups(rows[:30] + later), None)
     # Entities read their own columns, and their events in the whole log.
     keys = enumerate([*NAMES, *"abcdefgh"])
     entities = [rows[at] | {"k": key, "y": at % 2} for at, key in keys]
     scopes = [by | {"whole": True}, by | {"whole": True, "over": 9 * SECOND}]
     log = {"events": table(rows, "y"), "event_id": "id"}
-    model = fitted(table(entities, "t", "id"), scopes, entity="k", **log, **clock)
+    model = fitted(table(entities, "t", "id"), kinds, scopes, entity="k", **log, **clock)
     return World(model, table(entities, "t", "id", "y").to_dicts(), later)
 
 
@@ -148,21 +155,24 @@ def test_every_kind_is_tried():
     assert set(KINDS) - set().union(*map(kinds_in, specs)) == {"text_of"}
 
 
-def test_small_batches(monkeypatch):
+def check_small_batches(own, monkeypatch):
     monkeypatch.setattr("eventsift.featurize.engine.resuming.MIN_EVENTS", 0)
-    own = world("rows")
     state = replace(own.model.state, clock=own.model.state.history.latest())
     resuming, expected = replace(own.model, state=state), own.batch()
-    for last in (110, 130, 104, 130):  # The first batch resumes a sweep. The others use stores.
+
+    def check(last):
         rows = [row for row in own.asked if row["t"] <= last]
         found = own.bits(resuming.features(table(rows)))
         assert_same_bits(found, {name: values[: len(rows)] for name, values in expected.items()})
+
+    check(110)  # The first batch resumes a sweep. The others share the stores.
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(check, (130, 104, 120, 130)))
     assert any(kept.get(("x", False), lambda: None) for kept in state.recalled.values())
 
 
-@each_world
-def test_live(name, tmp_path):
-    own, found = world(name), []
+def check_live(own, tmp_path):
+    found = []
     with Scorer(own.model, tmp_path) as scorer:
         live = scorer.live
         for event in own.events or ():
@@ -176,14 +186,26 @@ def test_live(name, tmp_path):
     assert_same_bits(dict(zip(expected, np.hstack(found) + 0.0, strict=True)), expected)
 
 
-@each_world
-def test_on_disk(name, monkeypatch):
-    own = world(name)
+def check_on_disk(own, monkeypatch):
     expected = own.batch()
     monkeypatch.setattr(
         disk, "LIMITS", replace(disk.LIMITS, in_memory=1, partition=200, bucket=400)
     )
     assert_same_bits(own.batch(), expected)
+
+
+def test_small_batches(monkeypatch):
+    check_small_batches(world("rows"), monkeypatch)
+
+
+@each_world
+def test_live(name, tmp_path):
+    check_live(world(name), tmp_path)
+
+
+@each_world
+def test_on_disk(name, monkeypatch):
+    check_on_disk(world(name), monkeypatch)
 
 
 @pytest.mark.spark
@@ -194,10 +216,28 @@ def test_on_spark(name, spark):
     assert_same_bits(own.bits(pl.DataFrame(found.toArrow())), own.batch())
 
 
-def test_no_driver_tests_a_kind_by_name():
-    source = Path(eventsift.__file__).parent
-    for folder in ("featurize/engine", "featurize/staged", "serve"):
-        for file in (source / folder).rglob("*.py"):
-            assert not re.findall(r"(?<!entry)\.kind (?:[=!]=|in|not in) .*", file.read_text()), (
-                file
-            )
+def test_the_reducer_in_the_manual_needs_only_its_declaration(monkeypatch, tmp_path):
+    (_, declaration), (_, twin) = blocks("docs/architecture.md", "A new reducer")
+    imports = "from eventsift.featurize.kinds.reducers import *\n"
+    (tmp_path / "example_reducer.py").write_text(imports + declaration)
+    monkeypatch.syspath_prepend(tmp_path)
+    for registry in (KINDS, oracle.TWINS):
+        monkeypatch.setitem(registry, "slope", None)  # So that it is removed afterwards.
+    import_module("example_reducer")
+    exec(twin, dict(vars(oracle)))
+
+    oracle.assert_fold_matches_its_twin("slope", random_log(0, 60))
+    own = world("rows", ("slope",))
+    assert len(own.batch()) == 3
+    check_small_batches(own, monkeypatch)
+    check_live(own, tmp_path / "state")
+    check_on_disk(own, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    "folder", ["featurize/engine", "featurize/staged", "pipeline/large", "serve", "spark"]
+)
+def test_no_driver_tests_a_kind_by_name(folder):
+    files = (Path(eventsift.__file__).parent / folder).rglob("*.py")
+    code = "".join(file.read_text() for file in files)
+    assert code and not re.findall(r"(?<!entry)\.kind (?:[=!]=|in|not in) .*", code)

@@ -6,11 +6,12 @@ from polars.testing import assert_frame_equal
 from spark.logs import skewed_log
 
 from eventsift.featurize.engine.frames import Frame
+from eventsift.featurize.shape import ROWS, Shape
 from eventsift.featurize.specs import make
 from eventsift.featurize.staged.hot_keys import answer_bucket
 from eventsift.featurize.staged.narrowing import digested
-from eventsift.featurize.staged.plan import ROWS, Shape, plan
-from eventsift.featurize.staged.stages import HOME, Traffic, with_answers
+from eventsift.featurize.staged.plan import plan
+from eventsift.featurize.staged.stages import HOME, Exchange, with_answers
 from eventsift.featurize.staged.values import Worker, column_for
 from eventsift.tables import TIME
 
@@ -21,13 +22,13 @@ def test_a_giant_key_needs_less_memory_than_its_window():
     kinds = [("spread", "amount"), ("distinct", "amount"), ("last", "shop"), ("gap",), ("age",)]
     specs = [make(*kind, over=6000) for kind in kinds]
     shape, frame = Shape({ROWS: log.clear()}), Frame(log)
-    traffic = Traffic(plan(specs, ROWS, shape)[0][0], shape)
-    sent = traffic.sent(Worker(frame), {ROWS: frame}, 0)
+    exchange = Exchange(plan(specs, ROWS, shape)[0][0], shape)
+    sent = exchange.sent(Worker(frame), {ROWS: frame}, 0)
 
     def answers(most):
         return (
             found.drop(HOME)
-            for _, found in answer_bucket(traffic, sent.iter_slices(999), most, None)
+            for _, found in answer_bucket(exchange, sent.iter_slices(999), most, None)
         )
 
     streamed, at_once = (with_answers(log, list(answers(most))) for most in (25_000, size))

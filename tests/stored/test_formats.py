@@ -20,6 +20,14 @@ def test_a_stored_model_gives_the_scores_that_it_gave(folder):
     assert_allclose(scores, pl.read_csv(folder / "scores.csv")["score"], atol=1e-6)
 
 
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda f: f"{f.parent.name}-{f.name}")
+def test_a_stored_memory_gives_the_same_scores_through_the_event_store(folder, monkeypatch):
+    monkeypatch.setattr("eventsift.featurize.engine.resuming.MIN_EVENTS", -1)
+    model = eventsift.load(folder)
+    swept, stored = (model.predict(folder / "new.csv")["score"] for _ in range(2))
+    assert stored.equals(swept)
+
+
 def test_the_current_format_has_stored_models():
     from eventsift.pipeline.folder import FORMAT
 

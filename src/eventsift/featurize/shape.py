@@ -8,7 +8,8 @@ import polars as pl
 from eventsift.featurize.specs import Node, Spec, expanded
 from eventsift.tables import TIME
 
-ROWS, EVENTS = "rows", "events"
+ROWS, EVENTS = "rows", "events"  # The tables of the history.
+ASKED = "asked"  # The rows to score.
 type Sort = Literal["number", "key", "bag", "text"]
 type Input = tuple[Node, Sort]
 

@@ -60,6 +60,7 @@ class Kind:
     # Of a lookup:
     learns_from: tuple[int, ...] = ()  # The inputs that are read only while the table is learned.
     asked_by: bool = False  # A row finds its entry through `by`.
+    factorised: bool = False  # Its table holds ALS factors, which a cluster can learn too.
     per_key: Callable[..., Any] | None = None  # Its value for each of the table's "keys", else 0.
 
 

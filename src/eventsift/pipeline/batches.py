@@ -11,8 +11,8 @@ from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import find_sorted
 from eventsift.featurize.engine.evaluator import Engine, SetColumn
 from eventsift.featurize.engine.frames import HELD, ROW
+from eventsift.featurize.shape import ASKED, EVENTS
 from eventsift.featurize.specs import columns_of
-from eventsift.featurize.staged.plan import ASKED, EVENTS
 from eventsift.pipeline.batch import Batch
 from eventsift.pipeline.gaps import check_gap
 from eventsift.pipeline.history import (

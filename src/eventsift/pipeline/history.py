@@ -10,8 +10,8 @@ import polars as pl
 from eventsift.featurize.engine.digests import EMPTY, combine, digest_column, encode
 from eventsift.featurize.engine.evaluator import Engine, SetColumn
 from eventsift.featurize.engine.frames import HELD, ROW, UNIT, Frame
+from eventsift.featurize.shape import EVENTS, ROWS
 from eventsift.featurize.specs import Node, columns_of
-from eventsift.featurize.staged.plan import EVENTS, ROWS
 from eventsift.tables import LABEL, TIME, WEIGHT, Layout, Sides
 
 

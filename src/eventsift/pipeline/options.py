@@ -146,7 +146,8 @@ class FitOptions(TableOptions):
         specs = read_specs(source, layout.clock, may_look_ahead=may_look_ahead)
         for spec in (node for node in walk(specs) if isinstance(node, Spec)):
             # By any other key, a row would read whatever happens to be scored beside it.
-            if (spec.source == "group" or spec.kind == "rank") and layout.group not in spec.by:
+            ranks = spec.expansion and spec.expansion.traits.in_group
+            if (spec.source == "group" or ranks) and layout.group not in spec.by:
                 raise InputError(f'{spec.name} compares candidates, so "by" must name the --group.')
         return specs
 

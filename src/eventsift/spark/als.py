@@ -13,8 +13,8 @@ from eventsift.featurize.engine.digests import find_sorted
 from eventsift.featurize.engine.evaluator import Table
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.kinds.collaborative import FACTORS
+from eventsift.featurize.shape import ROWS
 from eventsift.featurize.specs import Node, Spec, walk
-from eventsift.featurize.staged.plan import ROWS
 from eventsift.featurize.staged.values import Worker
 from eventsift.pipeline.large.backend import Block, Received
 from eventsift.pipeline.large.execution import PartitionedTables
@@ -23,14 +23,13 @@ from eventsift.spark.cluster import on_spark
 from eventsift.spark.writing import as_frame
 from eventsift.tables import TIME
 
-_ALS = "als_pair"
 _PENALTY = 30  # As on one machine.
 _MAX_FACTOR_CELLS = 250_000_000  # A gigabyte, which every Python worker then holds.
 
 
 def fits_in_memory(spec: Spec, entities: int, snapshots: int) -> bool:
     """ALS needs to know who viewed, and not what, so its factors are all that must be held."""
-    if spec.kind != _ALS:
+    if not spec.traits.factorised:
         return False
     return entities * max(snapshots, 1) * int(spec.arg or FACTORS) <= _MAX_FACTOR_CELLS
 
@@ -38,7 +37,7 @@ def fits_in_memory(spec: Spec, entities: int, snapshots: int) -> bool:
 def factorised(everything: PartitionedTables, nodes: list[Node], seed: int) -> dict[str, Table]:
     """The tables of ALS, learned again from all of the log."""
     tables = {}
-    pairs = [n for n in walk(nodes) if isinstance(n, Spec) and n.kind == _ALS]
+    pairs = [n for n in walk(nodes) if isinstance(n, Spec) and n.traits.factorised]
     for history in dict.fromkeys(pair.of[0] for pair in pairs):
         assert isinstance(history, Spec)
         views = Views(everything, history)

@@ -8,8 +8,8 @@ from pyspark.sql import DataFrame
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import UNIT, Frame
+from eventsift.featurize.shape import ASKED
 from eventsift.featurize.specs import Node
-from eventsift.featurize.staged.plan import ASKED
 from eventsift.featurize.staged.values import Worker
 from eventsift.pipeline import results
 from eventsift.pipeline.batches import replay

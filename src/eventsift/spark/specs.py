@@ -13,9 +13,9 @@ from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import uniform
 from eventsift.featurize.engine.frames import ROW, Frame
 from eventsift.featurize.engine.labels import LabelAvailability
+from eventsift.featurize.shape import ASKED, ROWS, Shape
 from eventsift.featurize.spec_files import SpecSource, named_columns
 from eventsift.featurize.specs import KINDS, Node, Spec, make, walk
-from eventsift.featurize.staged.plan import ASKED, ROWS, Shape
 from eventsift.featurize.staged.values import Worker
 from eventsift.pipeline.given_features import (
     ONE_TABLE_OPTIONS,

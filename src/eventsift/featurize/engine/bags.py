@@ -33,7 +33,7 @@ class Bags:
     def collect(
         cls, bag: np.ndarray, bags: int, digests: np.ndarray, weights: np.ndarray | None = None
     ) -> Bags:
-        """Put each value in the bag that stands beside it. Row i owns bag i."""
+        """`bag` says which bag each digest goes in. Row i owns bag i."""
         codes = encode(digests)
         order = np.argsort(codes.keys)
         places = np.empty(len(order), np.int32)
@@ -100,7 +100,7 @@ class Bags:
     def places_among(self, tokens: np.ndarray) -> np.ndarray:
         """Per cell, where its value is among other sorted tokens, or -1."""
         cells = self.matrix.indices
-        if 20 * len(cells) < len(self.tokens) + len(tokens):  # A step of a merge is that cheap.
+        if 20 * len(cells) < len(self.tokens) + len(tokens):  # A search costs about 20 merge steps.
             return find_sorted(tokens, self.tokens[cells])
         return _merged_places(tokens, self.tokens, np.empty(len(self.tokens), np.int64))[cells]
 
@@ -157,7 +157,7 @@ def _cells_in_use(owners: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, .
 def unchecked(
     data: np.ndarray, columns: np.ndarray, starts: np.ndarray, shape: tuple[int, int]
 ) -> sparse.csr_array:
-    """A matrix from sound parts. On a few rows, SciPy's checks cost far more than the work."""
+    """A matrix built without SciPy's checks, which on a few rows cost far more than the work."""
     if columns.dtype != starts.dtype or len(data) != starts[-1]:
         return sparse.csr_array((data, columns, starts), shape=shape)
     matrix = sparse.csr_array.__new__(sparse.csr_array)
@@ -166,7 +166,7 @@ def unchecked(
 
 
 def _tallied(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
-    """How often each cell is named. One sort of integers is far quicker than SciPy's own way."""
+    """Count the (row, column) pairs. One sort of integers is far quicker than SciPy's COO."""
     cells = np.left_shift(rows, 32, dtype=np.int64)
     cells |= columns
     cells.sort()
@@ -186,7 +186,7 @@ def single_precision(matrix: sparse.csr_array) -> sparse.csr_array:
 
 
 def row_sums(matrix: sparse.csr_array, data: np.ndarray) -> np.ndarray:
-    """Per row, the sum of `data` over its cells, at a cost that owes nothing to the width."""
+    """Per row, the sum of `data` over its cells, in a time that does not depend on the width."""
     return _row_sums(matrix.indptr.astype(np.int64), data.astype(np.float64))
 
 

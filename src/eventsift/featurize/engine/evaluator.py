@@ -50,7 +50,7 @@ class Engine(Values):
     _learned: Cache = field(default_factory=Cache)
 
     def seeing(self, labels: np.ndarray) -> Engine:
-        """The same history with other labels in sight. What needs no label stays computed."""
+        """The same history with other visible labels. What needs no label stays computed."""
         return replace(self, labels=Labels(labels.astype(np.float64)))
 
     def compute[T](
@@ -60,7 +60,7 @@ class Engine(Values):
         finish: Callable[[Node, Value], T],
         title: str = "Features",
     ) -> list[T]:
-        """Many values, side by side. Specs of one stage run together, to share their sweep."""
+        """Many values, in parallel. Specs of one stage run together, to share their sweep."""
         stages: dict[Hashable, list[Node]] = {}
         for node in dict.fromkeys(nodes):
             stages.setdefault(_main_stage(node), []).append(node)
@@ -169,7 +169,7 @@ class Engine(Values):
 
 
 def in_seconds[Times: (pl.Series, np.ndarray)](times: Times) -> Times:
-    """Whole seconds must come out whole. Polars and NumPy round a product alike, not a quotient."""
+    """It multiplies, because Polars and NumPy round a division differently."""
     return times // SECOND + (times % SECOND) * (1 / SECOND)
 
 
@@ -182,7 +182,7 @@ def _main_stage(node: Node) -> Hashable:
         node = node.expansion or node.of[-1]
     if not isinstance(node, Spec):
         return node
-    # A profile's specs all have one key and no sweep. What they share is their columns.
+    # Whole-log specs mostly share one key, so they are split by the columns that they read.
     return node.source, node.by, node.whole and frozenset(columns_of([node]))
 
 

@@ -24,5 +24,5 @@ class Frame:
         return self.cache.get(("array", column), lambda: self.table[column].to_numpy(writable=True))
 
     def take(self, rows: np.ndarray) -> Frame:
-        """Some of the rows, by ascending index. All of them is this very frame, cache and all."""
+        """Some of the rows, by ascending index. Taking all keeps the frame and its cache."""
         return self if len(rows) == len(self) else Frame(self.table[rows])

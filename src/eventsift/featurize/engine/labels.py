@@ -31,7 +31,7 @@ class LabelAvailability:
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """The labels in sight. Compared by identity, so it can key what was computed from it."""
+    """The visible labels. Compared by identity, so it can key what was computed from it."""
 
     values: np.ndarray  # Per row of the history; NaN where there is none or it is hidden.
 

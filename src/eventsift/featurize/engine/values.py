@@ -113,12 +113,12 @@ class Values(ABC):
             return digest_text(value) if isinstance(value, pl.Series) else as_digests(value)
 
         if _is_long_text(node, frame):
-            # Every key starts from these, and they take half the room of their column at most.
+            # Never evicted: every key is built from them, and they are smaller than their text.
             return frame.cache.get(("digests", node), compute, for_good=True)
         return self.once(frame, ("digests", node), [node], compute)
 
     def plain(self, node: Node, frame: Frame, *, numeric: bool) -> np.ndarray:
-        """Numbers, or digests for what is not a number and need not be."""
+        """Numbers. Unless `numeric` is set, texts and keys come as digests instead."""
         if _is_parsed_key(node, frame) and not numeric:
             return self.digests(node, frame)
         value = self.value(node, frame)
@@ -161,7 +161,7 @@ class Values(ABC):
         return frame.cache.get("folds", lambda: fold_of(frame.array(UNIT)))
 
     def own_fold(self, frame: Frame) -> np.ndarray:
-        """The fold that each row must not read, or FOLDS if it has no label in sight."""
+        """The fold that each row must not read, or FOLDS if it has no visible label."""
 
         def labelled_units() -> np.ndarray:
             return np.sort(self.rows.array(UNIT)[~np.isnan(self.numbers(LABEL, self.rows))])
@@ -180,7 +180,7 @@ def _is_long_text(node: Node, frame: Frame) -> bool:
 
 
 def _is_parsed_key(node: Node, frame: Frame) -> TypeGuard[Spec]:
-    """Whether it is a key, such as a prefix, whose text need not be spelled out for each row."""
+    """Whether it is a key, such as a prefix, that can be digested once per distinct text."""
     if not isinstance(node, Spec) or len(frame) < _MANY_ROWS:
         return False
     return node.parses_text and node.traits.gives == "key" and node.of[0] in frame.table.columns

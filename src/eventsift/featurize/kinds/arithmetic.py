@@ -93,7 +93,7 @@ def together(spec: Spec, *parts: np.ndarray) -> np.ndarray:
 
 @kind("derive", "rank of {0} in this group", "number", "key", in_group=True, internal=True)
 def rank_within(spec: Spec, values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    if len(values) <= 200:  # Comparing all pairs is done before Polars has started.
+    if len(values) <= 200:  # On so few, comparing all pairs is faster than calling Polars.
         rivals = groups[:, None] == groups
         ahead, level = rivals & (values > values[:, None]), rivals & (values == values[:, None])
         return _flag(ahead.sum(axis=1) + (level.sum(axis=1) + 1) / 2, ~np.isnan(values))

@@ -124,7 +124,7 @@ def _pool_rates(
             rates += weights[cell] * rate
             tainted += weights[cell] * (hits > 0)
             highest, lowest = max(highest, rate), min(lowest, rate)
-            if trials > 0:  # Each value has one vote, so that a hub cannot outvote the rest.
+            if trials > 0:  # Count each value once, so that a common one cannot dominate.
                 known += 1
                 hit_sum += hits / trials
             trial_sum += 1

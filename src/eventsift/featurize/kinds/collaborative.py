@@ -129,7 +129,7 @@ def _learn_als(engine: Engine, spec: Spec) -> Table:
     return {"users": users, "items": items}
 
 
-@kind("lookup", "ALS score of {1}", "bag", "key", learn=_learn_als, internal=True)
+@kind("lookup", "ALS score of {1}", "bag", "key", learn=_learn_als, factorised=True, internal=True)
 def als_pair(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndarray:
     history, items = _pair_places(engine, spec, frame)
     known = np.flatnonzero((history.owners >= 0) & (items >= 0))
@@ -178,7 +178,7 @@ def _learn_neighbours(engine: Engine, spec: Spec) -> Table:
 @kind("lookup", "item-to-item score of {1}", "bag", "key", learn=_learn_neighbours, internal=True)
 def item_pair(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndarray:
     history, items = _pair_places(engine, spec, frame)
-    # A 0 for an item first viewed later, where one never viewed is empty, would tell the future.
+    # An item that is first viewed later must look like one never viewed, or it leaks the future.
     history, items = history.in_use(), np.where(pick(table["known"], items, False), items, -1)
     seen = with_data(history.matrix, np.ones(history.matrix.nnz))
     similar = Bags(_stored(table), table["tokens"], items).in_use()

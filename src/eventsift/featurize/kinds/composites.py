@@ -6,7 +6,7 @@ from eventsift.featurize.engine.scopes import WITH_ITSELF
 from eventsift.featurize.specs import Node, Spec, kind, make
 from eventsift.tables import LABEL, TIME
 
-SMOOTHING = 10  # Labels' worth of the overall rate that a key's rate starts from.
+SMOOTHING = 10  # A key's rate starts as if it had this many labels at the overall rate.
 
 
 def _same_scope(spec: Spec, kind: str, *of: Node, **changes: object) -> Spec:

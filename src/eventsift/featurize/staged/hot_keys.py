@@ -22,16 +22,16 @@ from eventsift.featurize.specs import Node, Spec
 from eventsift.featurize.staged.hot_windows import EventFiles
 from eventsift.featurize.staged.partitioning import bucket_of
 from eventsift.featurize.staged.spill import Spill
-from eventsift.featurize.staged.stages import COUNTS, KEY, Ask, Traffic, addressed
+from eventsift.featurize.staged.stages import COUNTS, KEY, Exchange, Query, addressed
 from eventsift.featurize.staged.values import Worker, column_for, to_column
 from eventsift.tables import TIME
 
-Asked = dict[Ask, dict[str, Spec]]
-Answers = Iterator[tuple[Ask, pl.DataFrame]]
+QuerySpecs = dict[Query, dict[str, Spec]]
+Answers = Iterator[tuple[Query, pl.DataFrame]]
 
 
 def answer_bucket(
-    traffic: Traffic, tables: Iterator[pl.DataFrame], most: int, scratch: Path | None
+    exchange: Exchange, tables: Iterator[pl.DataFrame], most: int, scratch: Path | None
 ) -> Answers:
     held, rows = [], 0
     for table in tables:
@@ -39,13 +39,13 @@ def answer_bucket(
         if (rows := rows + table.height) > most:
             break
     else:
-        yield from traffic.answered(pl.concat(held, rechunk=True))
+        yield from exchange.answered(pl.concat(held, rechunk=True))
         return
     with tempfile.TemporaryDirectory(prefix="eventsift-", dir=scratch) as folder:
         spill = Spill(Path(folder), most, chain(held, tables))
         held.clear()
-        if not traffic.stage.key:
-            yield from _hot_key(traffic, spill)
+        if not exchange.stage.key:
+            yield from _hot_key(exchange, spill)
             return
         sample = spill.sample(KEY)
         keys, sizes = np.unique(sample, return_counts=True)
@@ -57,28 +57,30 @@ def answer_bucket(
             return np.where(hot < 0, bucket_of(salted(digests, 5), spill.parts), -1 - hot)
 
         for place, part in spill.split(where).items():
-            yield from _hot_key(traffic, part) if place < 0 else traffic.answered(part.whole())
+            yield from _hot_key(exchange, part) if place < 0 else exchange.answered(part.whole())
 
 
-def _parted(specs: Asked, test: Callable[[Ask, Spec], bool]) -> tuple[Asked, Asked]:
+def _parted(
+    specs: QuerySpecs, test: Callable[[Query, Spec], bool]
+) -> tuple[QuerySpecs, QuerySpecs]:
     """Those that pass the test, and the rest."""
     passed = {a: {n: s for n, s in some.items() if test(a, s)} for a, some in specs.items()}
     rest = {a: {n: s for n, s in some.items() if not test(a, s)} for a, some in specs.items()}
     return passed, rest
 
 
-def _hot_key(traffic: Traffic, spill: Spill) -> Answers:
-    def sweeps(ask: Ask, spec: Spec) -> bool:
-        return spec.in_time_order(traffic.timed and ask.timed)
+def _hot_key(exchange: Exchange, spill: Spill) -> Answers:
+    def sweeps(ask: Query, spec: Spec) -> bool:
+        return spec.in_time_order(exchange.timed and ask.timed)
 
-    swept, rest = _parted({ask: ask.specs for ask in traffic.asks}, sweeps)
+    swept, rest = _parted({ask: ask.specs for ask in exchange.asks}, sweeps)
     if any(rest.values()):
-        yield from _all_at_once(traffic, spill, rest)
+        yield from _all_at_once(exchange, spill, rest)
     if any(swept.values()):  # Last, since it empties the spill.
-        yield from _in_time_order(traffic, spill, swept)
+        yield from _in_time_order(exchange, spill, swept)
 
 
-def _in_time_order(traffic: Traffic, spill: Spill, specs: Asked) -> Answers:
+def _in_time_order(exchange: Exchange, spill: Spill, specs: QuerySpecs) -> Answers:
     """In slices of time, which keep ties together.
 
     Windows and the next event are read from files. All the past is resumed from the slice before.
@@ -89,41 +91,41 @@ def _in_time_order(traffic: Traffic, spill: Spill, specs: Asked) -> Answers:
     on_files, past = _parted(
         specs, lambda _, spec: bool(spec.window or spec.whole) and not spec.per
     )
-    files = EventFiles(traffic, slices.values())
+    files = EventFiles(exchange, slices.values())
     for part in slices.values() if any(on_files.values()) else ():
         table = part.whole()
         for ask, some in on_files.items():
-            if some and len(asked := Frame(traffic.asking(table, ask))):
+            if some and len(asked := Frame(exchange.asking(table, ask))):
                 values = {name: files.value(spec, asked) for name, spec in some.items()}
                 yield ask, addressed(asked.table, values)
     remembered = [spec for some in past.values() for spec in some.values()]
     memory: dict[str, Memory] = {}
     for place, part in slices.items() if remembered else ():
         table = part.whole()
-        engine = traffic.engine(Frame(table.filter(COUNTS)), memory)
-        yield from _answers(traffic, engine, table, past)
+        engine = exchange.engine(Frame(table.filter(COUNTS)), memory)
+        yield from _answers(exchange, engine, table, past)
         if place < len(edges):
             memory = engine.remember(remembered, int(edges[place]))
 
 
-def _answers(traffic: Traffic, engine: Worker, table: pl.DataFrame, specs: Asked) -> Answers:
+def _answers(exchange: Exchange, engine: Worker, table: pl.DataFrame, specs: QuerySpecs) -> Answers:
     for ask, some in specs.items():
-        if (found := traffic.answers(engine, table, ask, some)) is not None:
+        if (found := exchange.answers(engine, table, ask, some)) is not None:
             yield ask, found
 
 
-def _all_at_once(traffic: Traffic, spill: Spill, specs: Asked) -> Answers:
+def _all_at_once(exchange: Exchange, spill: Spill, specs: QuerySpecs) -> Answers:
     """Measure the key's events once, from disk, and hand the measures to each batch that asks."""
     events = spill.changed(lambda table: table.filter(COUNTS))
     if not events.rows:
-        nothing = traffic.engine(Frame(pl.DataFrame(schema=traffic.schema)))
+        nothing = exchange.engine(Frame(pl.DataFrame(schema=exchange.schema)))
         for table in spill:
-            yield from _answers(traffic, nothing, table, specs)
+            yield from _answers(exchange, nothing, table, specs)
         return
-    key, arrived = HotKey(traffic, events), 0
+    key, arrived = HotKey(exchange, events), 0
     for table in spill:
         for ask, some in specs.items():
-            asked = Frame(traffic.asking(table, ask))
+            asked = Frame(exchange.asking(table, ask))
             if some and len(asked):
                 values = {name: key.value(spec, asked, arrived) for name, spec in some.items()}
                 yield ask, addressed(asked.table, values)
@@ -133,10 +135,10 @@ def _all_at_once(traffic: Traffic, spill: Spill, specs: Asked) -> Answers:
 class HotKey:
     """The measures of one key's events, each taken once from disk."""
 
-    def __init__(self, traffic: Traffic, events: Spill) -> None:
-        self.traffic, self.events = traffic, events
+    def __init__(self, exchange: Exchange, events: Spill) -> None:
+        self.exchange, self.events = exchange, events
         self.first = events.first()
-        self.engine = traffic.engine(Frame(self.first))
+        self.engine = exchange.engine(Frame(self.first))
         self.counted, self.states = cache(self._counted), cache(self._states)
         self.sorted_values, self.pooled = cache(self._sorted_values), cache(self._pooled)
 
@@ -181,7 +183,7 @@ class HotKey:
         """Each batch is pooled into one event, and that with the event of the earlier batches."""
 
         def pooled(events: pl.DataFrame) -> Bags:
-            return Whole(self.traffic.engine(Frame(events)), spec, Frame(self.first)).pooled()
+            return Whole(self.exchange.engine(Frame(events)), spec, Frame(self.first)).pooled()
 
         def as_one(events: pl.DataFrame) -> pl.DataFrame:
             return self.first.with_columns(to_column(pooled(events)).alias(column_for(spec.of[0])))

@@ -13,7 +13,7 @@ from eventsift.featurize.engine.sweep import ByKey, Saved, Sweep, window_start
 from eventsift.featurize.engine.values import Value
 from eventsift.featurize.specs import Node, Spec
 from eventsift.featurize.staged.spill import Spill
-from eventsift.featurize.staged.stages import COUNTS, KEY, Traffic
+from eventsift.featurize.staged.stages import COUNTS, KEY, Exchange
 from eventsift.featurize.staged.values import column_for
 from eventsift.tables import TIME
 
@@ -21,9 +21,9 @@ from eventsift.tables import TIME
 class EventFiles:
     """The key's times and inputs in the order of a sweep, a file for each."""
 
-    def __init__(self, traffic: Traffic, slices: Iterable[Spill]) -> None:
+    def __init__(self, exchange: Exchange, slices: Iterable[Spill]) -> None:
         """`slices` come in time order, and each fits in memory."""
-        self.traffic, self.slices = traffic, list(slices)
+        self.exchange, self.slices = exchange, list(slices)
         self.lined, self.codes = cache(self._lined), cache(self._codes)
 
     def _lined(self, name: str) -> np.ndarray:
@@ -34,7 +34,7 @@ class EventFiles:
 
         first = self.slices[0]
         events = Spill(first.folder, first.most, map(in_order, self.slices))
-        return events.column(name, self.traffic.schema[name])
+        return events.column(name, self.exchange.schema[name])
 
     def _codes(self, of: Node) -> np.ndarray:
         """A digest's code is its first place among all the digests, sorted."""
@@ -48,7 +48,7 @@ class EventFiles:
         return codes
 
     def value(self, spec: Spec, frame: Frame) -> Value:
-        engine, times = self.traffic.engine(frame), self.lined(TIME)
+        engine, times = self.exchange.engine(frame), self.lined(TIME)
 
         def line_up() -> Sweep:
             asked = engine.codes((KEY,), frame)

@@ -1,4 +1,4 @@
-"""A table that only features will read needs digests, and not its texts."""
+"""Shrinks a table that only features will read, by replacing its texts with digests."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -12,7 +12,7 @@ from eventsift.featurize.staged.values import Worker, column_for
 
 
 def digested(events: pl.DataFrame, nodes: Iterable[Node], spared: Collection[str]) -> pl.DataFrame:
-    """Each text gives way to its digest and to whatever these nodes parse from it."""
+    """Replace each text with its digest and with whatever these nodes parse from it."""
     readers: dict[Node, list[Spec]] = defaultdict(list)  # Those for which a digest will not do.
     for spec in walk(nodes):
         if isinstance(spec, Spec) and not spec.expansion:

@@ -8,12 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from eventsift.errors import InputError
-from eventsift.featurize.shape import EVENTS as EVENTS
-from eventsift.featurize.shape import ROWS, Shape
+from eventsift.featurize.shape import ASKED, ROWS, Shape
 from eventsift.featurize.specs import Node, Spec
 from eventsift.featurize.staged.values import UNIT_LABELS
-
-ASKED = "asked"  # The table of rows to score, beside those of the history.
 
 
 @dataclass(eq=False)

@@ -1,4 +1,4 @@
-"""One stage's traffic: what a piece sends by key, and how a bucket of keys answers.
+"""One stage's exchange: what a piece sends by key, and how a bucket of keys answers.
 
 Events and questions share one long table, in which keys and inputs are already digests and
 numbers. The stage's specs are restated over those columns and run by the ordinary engine.
@@ -27,23 +27,23 @@ from eventsift.featurize.staged.values import (
 from eventsift.tables import TIME
 
 KEY = "@key"
-ASK = "@ask"  # Which of the stage's asks the row makes, if any.
+ASK = "@ask"  # Which of the stage's queries the row makes, if any.
 COUNTS = "@counts"  # Whether the row is an event.
 HOME, PLACE = "@home", "@place"  # The piece that waits for the answer, and the row in it.
 
 
 @dataclass(frozen=True, eq=False)
-class Ask:
+class Query:
     number: int
     table: str
     by: tuple[Node, ...]
-    specs: dict[str, Spec]  # Restated, by the column that they fill.
-    own: bool  # The events ask about themselves, and so travel once.
+    specs: dict[str, Spec]  # Over the sent columns, by the name of the column that each fills.
+    own: bool  # The asking rows are the events themselves, so they are sent only once.
     timed: bool
 
 
 @dataclass(frozen=True, eq=False)
-class Traffic:
+class Exchange:
     stage: Stage
     shape: Shape
 
@@ -54,10 +54,10 @@ class Traffic:
         return {one: f"in{place}" for place, one in enumerate(read)}
 
     @cached_property
-    def asks(self) -> list[Ask]:
+    def asks(self) -> list[Query]:
         stage = self.stage
         return [
-            Ask(
+            Query(
                 number,
                 table,
                 by,
@@ -105,7 +105,7 @@ class Traffic:
         return pl.concat(parts)
 
     def _keyed(self, columns: dict[str, object]) -> pl.DataFrame:
-        """Rows without a key stay at home, but for one, whose answer shows each column's type."""
+        """Rows without a key are not sent, except one, whose answer gives each column's type."""
         table = pl.DataFrame({COUNTS: False, ASK: -1} | columns)
         table = table.filter((pl.col(KEY) != 0) | (pl.int_range(pl.len()) == 0))
         return table.select(
@@ -124,7 +124,7 @@ class Traffic:
             columns[column_for(name)] = engine.column(node, sort, frame)
         return columns
 
-    def _questions(self, engine: Worker, ask: Ask, frame: Frame, home: int) -> dict[str, object]:
+    def _questions(self, engine: Worker, ask: Query, frame: Frame, home: int) -> dict[str, object]:
         keys = engine.key(ask.by, frame)
         columns: dict[str, object] = {KEY: keys, ASK: ask.number, HOME: home}
         columns[PLACE] = np.arange(len(frame), dtype=np.int32)
@@ -144,11 +144,11 @@ class Traffic:
             return Worker(events, memory=memory or {})
         return Worker(Frame(events.table.clear()), events, memory=memory or {})
 
-    def asking(self, table: pl.DataFrame, ask: Ask) -> pl.DataFrame:
+    def asking(self, table: pl.DataFrame, ask: Query) -> pl.DataFrame:
         asked = table.filter(pl.col(ASK) == ask.number)
         return asked if ask.timed else asked.drop(TIME, strict=False)
 
-    def answered(self, table: pl.DataFrame) -> Iterator[tuple[Ask, pl.DataFrame]]:
+    def answered(self, table: pl.DataFrame) -> Iterator[tuple[Query, pl.DataFrame]]:
         """For a table that holds every event of its keys."""
         engine = self.engine(Frame(table.filter(COUNTS)))
         for ask in self.asks:
@@ -156,7 +156,7 @@ class Traffic:
                 yield ask, found
 
     def answers(
-        self, engine: Worker, table: pl.DataFrame, ask: Ask, specs: dict[str, Spec]
+        self, engine: Worker, table: pl.DataFrame, ask: Query, specs: dict[str, Spec]
     ) -> pl.DataFrame | None:
         events = engine.rows if engine.events is None else engine.events
         asked = self.asking(table, ask)

@@ -13,11 +13,12 @@ import polars as pl
 from eventsift.featurize.engine.evaluator import SetColumn, Table
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.engine.labels import LabelAvailability
+from eventsift.featurize.shape import ASKED, EVENTS, ROWS, Shape
 from eventsift.featurize.specs import Node
 from eventsift.featurize.staged.hot_keys import answer_bucket
 from eventsift.featurize.staged.partitioning import bucket_of, split_by
-from eventsift.featurize.staged.plan import ASKED, EVENTS, ROWS, Shape, Stage, plan
-from eventsift.featurize.staged.stages import HOME, KEY, Traffic, with_answers
+from eventsift.featurize.staged.plan import Stage, plan
+from eventsift.featurize.staged.stages import HOME, KEY, Exchange, with_answers
 from eventsift.featurize.staged.values import Worker
 from eventsift.pipeline.history import History, set_columns
 from eventsift.pipeline.large.backend import (
@@ -104,7 +105,7 @@ class PartitionedTables:
 
     def _answers(self, partitions: Partitions, stages: tuple[Stage, ...]) -> Partitions:
         context, limits = self.context, self.backend.limits
-        traffics = [Traffic(stage, context.value.shape) for stage in stages]
+        traffics = [Exchange(stage, context.value.shape) for stage in stages]
         owners: list[int] = []  # Each bucket's stage.
         for number, stage in enumerate(stages):
             rows = sum(self.sizes.get(table, 0) for table in stage.tables)
@@ -116,15 +117,15 @@ class PartitionedTables:
         def ask(partition: int, received: Received) -> Iterator[Block]:
             frames = {name: Frame(table) for name, table in concatenated(received).items()}
             engine = context.value.engine()
-            for number, traffic in enumerate(traffics):
-                sent = traffic.sent(engine, frames, partition)
+            for number, exchange in enumerate(traffics):
+                sent = exchange.sent(engine, frames, partition)
                 buckets = bucket_of(sent[KEY].to_numpy(), owners.count(number))
                 for bucket, rows in split_by(sent, buckets + owners.index(number)):
                     yield bucket, "", rows
 
         def answer(bucket: int, received: Received) -> Iterator[Block]:
-            traffic, tables = traffics[owners[bucket]], (table for _, table in received)
-            for asked, found in answer_bucket(traffic, tables, limits.bucket, _spill_folder()):
+            exchange, tables = traffics[owners[bucket]], (table for _, table in received)
+            for asked, found in answer_bucket(exchange, tables, limits.bucket, _spill_folder()):
                 for home, rows in split_by(found.drop(HOME), found[HOME].to_numpy()):
                     yield home, _ANSWERS + asked.table, rows
 

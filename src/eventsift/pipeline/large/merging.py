@@ -14,10 +14,10 @@ import polars as pl
 
 from eventsift.featurize.engine.digests import digest_column, find_sorted
 from eventsift.featurize.engine.frames import HELD, ROW, UNIT
+from eventsift.featurize.shape import ASKED, EVENTS, ROWS
 from eventsift.featurize.specs import Node
 from eventsift.featurize.staged.narrowing import digested
 from eventsift.featurize.staged.partitioning import bucket_of, split_by
-from eventsift.featurize.staged.plan import ASKED, EVENTS, ROWS
 from eventsift.pipeline.history import (
     History,
     as_history,

@@ -9,7 +9,7 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import ROW
-from eventsift.featurize.staged.plan import EVENTS, ROWS
+from eventsift.featurize.shape import EVENTS, ROWS
 from eventsift.pipeline.history import identify_events, sorted_by_content
 from eventsift.pipeline.large.backend import (
     Backend,

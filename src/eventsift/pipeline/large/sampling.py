@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 
 from eventsift.featurize.engine.digests import EMPTY, digest_column, encode, find_sorted, uniform
+from eventsift.featurize.shape import EVENTS
 from eventsift.featurize.staged.partitioning import bucket_of, split_by
-from eventsift.featurize.staged.plan import EVENTS
 from eventsift.pipeline.history import units_of
 from eventsift.pipeline.large.backend import Block, Partitions, Received, collected, concatenated
 from eventsift.pipeline.large.merging import ADDED

@@ -11,8 +11,9 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import ROW, UNIT, Frame
+from eventsift.featurize.shape import ASKED, EVENTS, ROWS
 from eventsift.featurize.specs import Node, columns_of
-from eventsift.featurize.staged.plan import ASKED, EVENTS, ROWS, tables_read
+from eventsift.featurize.staged.plan import tables_read
 from eventsift.pipeline.batch import Batch
 from eventsift.pipeline.history import only_read
 from eventsift.pipeline.large.backend import (

@@ -10,8 +10,9 @@ import polars as pl
 from eventsift.featurize.engine.digests import uniform
 from eventsift.featurize.engine.evaluator import Table
 from eventsift.featurize.engine.frames import ROW, UNIT, Frame
+from eventsift.featurize.shape import ASKED, EVENTS, ROWS
 from eventsift.featurize.specs import Node, Spec, columns_of
-from eventsift.featurize.staged.plan import ASKED, EVENTS, ROWS, tables_read
+from eventsift.featurize.staged.plan import tables_read
 from eventsift.featurize.staged.values import Worker, column_for
 from eventsift.pipeline.history import History, only_read
 from eventsift.pipeline.large.backend import Block, Partitions, Received, collected, concatenated

@@ -10,7 +10,7 @@ from eventsift.featurize.engine.evaluator import Engine
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.engine.store import EventStore
 from eventsift.featurize.engine.sweep import Timeline
-from eventsift.featurize.shape import EVENTS, ROWS, Shape
+from eventsift.featurize.shape import EVENTS, Shape
 from eventsift.featurize.specs import Measure, Node, Spec, expanded
 from eventsift.pipeline.history import History
 from eventsift.serve.compute.nodes import (
@@ -52,16 +52,18 @@ class Address:
 
 class StoreSchema:
     def __init__(self, nodes: Iterable[Node], blank: History, sets: Iterable[str]) -> None:
-        blanks = {ROWS: blank.rows} | ({} if blank.events is None else {EVENTS: blank.events})
+        blanks = blank.tables()
         self.shape = Shape(blanks, frozenset(sets))
-        # Whole histories cannot be folded as they arrive, so they are gathered when asked for.
+        # An aggregate over the whole log changes with every event, so its events are gathered
+        # from the log when it is asked for.
         self.gathers = EVENTS in blanks and not all(map(self.shape.timed, blanks))
         self.streams: dict[tuple[Feed, Key, int], Stream] = {}
         self.addresses: dict[Spec, Address] = {}
         self._seen: set[tuple[Node, str, frozenset[Node] | None]] = set()
         for node in nodes:
             self._visit(node, "rows", None)
-        # The aggregates that other streams store, each with an index of the events that asked it.
+        # Aggregates whose values other streams store. Each has a stream that lists the events
+        # for which it was computed, so that those after a late event can be found.
         self.stored: dict[tuple[Feed, Spec], Address] = {}
         for stream in list(self.streams.values()):
             for node in stream.nodes if stream.feed in ("rows", EVENTS) else ():
@@ -74,7 +76,7 @@ class StoreSchema:
         return self._stream("arrivals", key, 0)
 
     def is_counted(self, spec: Spec, where: str) -> bool:
-        """Whether the size of a stream answers it. An entity's own events are gathered anyway."""
+        """Whether the size of a stream answers it, so that no events need to be gathered."""
         if spec.per or spec.over or any(map(depth, spec.of + spec.key)):
             return False
         measure = spec.traits.measure
