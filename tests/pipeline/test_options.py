@@ -1,6 +1,7 @@
 """The options of fit, predict and evaluate do what they say."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,8 @@ from logs import DAY, START, accounts, displays, formulas, payments, quick_fit, 
 from numpy.testing import assert_array_equal
 
 import eventsift
+from eventsift.selection.effort import Effort
+from eventsift.tasks.base import SampleSize
 
 ROWS = payments().drop("time", "card")
 
@@ -34,8 +37,9 @@ def test_a_column_that_has_gone_empty_is_warned_of(timed, caplog):
 
 
 def test_probabilities_are_calibrated_after_thinning(monkeypatch):
-    monkeypatch.setattr("eventsift.selection.choose.FOR_CONTEST", (10**6, 1, 100))
-    monkeypatch.setattr("eventsift.pipeline.fitting.FOR_TRAINING", (10**6, 1, 100))
+    thin = SampleSize(10**6, 1, 100)
+    effort = replace(Effort.of(1000, 6000), selection_size=thin, training_size=thin)
+    monkeypatch.setattr(Effort, "of", lambda *_: effort)
     rows = payments(30_000).drop("time", "card")
     rows = rows.filter((pl.col("bad") == 0) | (pl.int_range(pl.len()) % 6 == 0))
     train, test = rows.head(18_000), rows.slice(18_000)

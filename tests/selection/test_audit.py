@@ -133,7 +133,7 @@ def with_verdicts(rng, rows, cards=1000):
 
 def assert_whole(study, keys):
     keys = np.asarray(keys)[study.rows]
-    for split in study.plan.outer(study.cases) + study.plan.inner(study.cases):
+    for split in study.splits + study.plan.inner(study.cases, 200):
         assert not set(keys[split.train]) & set(keys[split.valid])
 
 
@@ -148,7 +148,7 @@ def test_ids_that_come_and_go_are_held_out_in_their_order(rng):
     rows = payments(rng).with_columns(card=named("c", np.arange(SIZE) // 6))
     study = checked(with_verdicts(rng, rows), **TIMED)[1]
     assert_whole(study, study.engine.rows.table["card"])
-    assert all(split.forward for split in study.plan.outer(study.cases))
+    assert all(split.forward for split in study.splits)
 
 
 def test_an_id_that_recurs_in_the_test_or_is_trusted_is_not_kept_whole(rng):
@@ -260,7 +260,7 @@ def sessions(rng, size=3000):
 def test_later_entities_are_held_out(labelled, rng):
     rows, options = sessions(rng)
     study = checked(rows[:labelled], **options)[1]
-    for split in study.plan.outer(study.cases) + study.plan.inner(study.cases):
+    for split in study.splits + study.plan.inner(study.cases, 200):
         assert split.train.max() < split.valid.min()
 
 
@@ -284,6 +284,6 @@ def test_choices_keep_an_account_whole_where_its_sessions_go_bad_in_runs(rng):
         account=named("a", account), bad=(rng.random((50, 12)) < 0.1)[account, period]
     )
     study = checked(rows[:2500], **options)[1]
-    assert study.plan.outer(study.cases)[0].forward
-    for split in study.plan.inner(study.cases):
+    assert study.splits[0].forward
+    for split in study.plan.inner(study.cases, 200):
         assert not set(account[split.train]) & set(account[split.valid])

@@ -12,7 +12,7 @@ import eventsift
 from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import Tables, study_of
 from eventsift.selection.estimate import estimate
-from eventsift.selection.samples import FOR_TRAINING, Sample
+from eventsift.selection.samples import Sample
 from eventsift.selection.settings import Budget
 
 ACCOUNTS, LOG = accounts()
@@ -39,7 +39,7 @@ def flipped(study, rows):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_flipping_held_out_labels_changes_no_choice_and_no_score(shape):
     study = study_for(shape)
-    (split,) = study.plan.outer(study.cases)
+    (split,) = study.splits
     results = [
         estimate(one, [split], [], Budget(), None)
         for one in (study, flipped(study, study.rows[split.valid]))
@@ -52,11 +52,11 @@ def test_flipping_held_out_labels_changes_no_choice_and_no_score(shape):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_flipping_a_rows_own_label_changes_none_of_its_features(shape):
     study = study_for(shape)
-    inputs = estimate(study, study.plan.outer(study.cases), [], Budget(), None)[1].inputs
+    inputs = estimate(study, study.splits, [], Budget(), None)[1].inputs
     assert any(getattr(node, "reads_labels", False) for node in inputs.features)
     row = len(study.rows) // 2
     before, after = (
-        Sample(one, FOR_TRAINING).dataset(inputs, one.engine).numbers
+        Sample(one, one.effort.training_size).dataset(inputs, one.engine).numbers
         for one in (study, flipped(study, study.rows[row]))
     )
     assert_array_equal(before[row], after[row])

@@ -9,10 +9,10 @@ from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import Tables, study_of
 from eventsift.pipeline.state import State
-from eventsift.selection.blending import Blend
-from eventsift.selection.ensemble import Ensemble
 from eventsift.selection.inputs import Inputs
-from eventsift.selection.recipe import Member, Recipe
+from eventsift.selection.models.blending import Blend
+from eventsift.selection.models.ensemble import Ensemble
+from eventsift.selection.models.recipe import Member, Recipe
 from eventsift.validation.calibration import Calibration
 
 SECOND = 10**9

@@ -6,9 +6,9 @@ import pytest
 
 from eventsift import InputError
 from eventsift.pipeline.large.reach import without_features
-from eventsift.selection.blending import Blend
 from eventsift.selection.inputs import Inputs
-from eventsift.selection.recipe import Member, Recipe
+from eventsift.selection.models.blending import Blend
+from eventsift.selection.models.recipe import Member, Recipe
 
 pytest.importorskip("pyspark")
 

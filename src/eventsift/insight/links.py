@@ -10,7 +10,7 @@ from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import EMPTY, digest_column
 from eventsift.featurize.engine.frames import ROW
 from eventsift.pipeline.history import History
-from eventsift.tables import LABEL, TIME, Column, Layout, sample_by_key
+from eventsift.tables import LABEL, TIME, Column, Layout, is_positive, sample_by_key
 
 LARGEST_CROWD = 500
 _MOST_PER_ENTITY = 60  # Of its rarest values. The cost is quadratic in this, and in nothing else.
@@ -63,7 +63,7 @@ def known_labels(history: History, entity: str) -> pl.DataFrame:
     rows = history.rows
     if entity not in rows.columns:
         return pl.DataFrame(schema={"id": pl.String, "label": pl.Int8})
-    labelled = pl.DataFrame({"id": rows[entity], "label": rows[LABEL] > 0}).drop_nulls()
+    labelled = pl.DataFrame({"id": rows[entity], "label": is_positive(rows[LABEL])}).drop_nulls()
     return labelled.group_by("id").agg(pl.col("label").max().cast(pl.Int8))
 
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from eventsift.insight.links import Log, crowd_limit, known_labels
 from eventsift.pipeline.history import History
-from eventsift.tables import Layout
+from eventsift.tables import Layout, is_positive
 
 _LISTED, _LINKS_EACH = 20, 3
 _CROWD = 50  # Rings weigh larger groups. One shared value alone says little in a group that size.
@@ -41,7 +41,7 @@ def bad_neighbours(layout: Layout, history: History, log: Log, name: str) -> dic
             )
     links = pl.concat(parts).filter(pl.col("id") != name)
     bad = (
-        links.join(labels.filter(pl.col("label") > 0), on="id", how="semi")
+        links.join(labels.filter(is_positive(pl.col("label"))), on="id", how="semi")
         .sort("holders", "link")
         .group_by("id")
         .agg(pl.col("link").head(_LINKS_EACH), links=pl.len(), rarest=pl.min("holders"))

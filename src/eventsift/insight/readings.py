@@ -13,10 +13,11 @@ from eventsift.featurize.specs import Node, formula
 from eventsift.pipeline.model import Model
 from eventsift.selection.samples import Sample
 from eventsift.selection.study import Study
-from eventsift.tables import LABEL, sample_by_key
+from eventsift.tables import LABEL, is_positive, sample_by_key
+from eventsift.tasks.base import SampleSize
 
 type Typical = dict[str, float | str | None]  # By the input's formula.
-_SAMPLE = (8_000, 3, 4_000)
+_SAMPLE = SampleSize(8_000, 3, 4_000)
 _FROM_HISTORY = 4_000
 
 
@@ -44,7 +45,7 @@ class Readings:
         inputs, sample = model.ensemble.recipe.inputs, Sample(study, _SAMPLE)
         numbers = sample.matrix(list(inputs.features), study.engine)
         ids = [v[sample.places] for v in shown_values(study.engine, inputs.native, sample.frame)]
-        return cls._of(model, numbers, ids, sample.cases.labels > 0)
+        return cls._of(model, numbers, ids, sample.cases.positive)
 
     @classmethod
     def of_history(cls, model: Model) -> Self:
@@ -53,7 +54,7 @@ class Readings:
         frame = Frame(rows.drop(LABEL))
         numbers = model.engine.matrix(inputs.features, frame)
         ids = shown_values(model.engine, inputs.native, frame)
-        return cls._of(model, numbers, ids, rows[LABEL].to_numpy() > 0)
+        return cls._of(model, numbers, ids, is_positive(rows[LABEL].to_numpy()))
 
     @classmethod
     def _of(cls, model: Model, numbers: np.ndarray, ids: list[pl.Series], hit: np.ndarray) -> Self:

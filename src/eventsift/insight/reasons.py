@@ -60,7 +60,7 @@ class Explainer:
             least = np.sort(self.model.scores(batch))[-top]
         found = batch.each(lambda frame: self._of_frame(batch, frame, count, least))
         scores, threshold = found["score"].to_numpy(), self.ensemble.recipe.threshold
-        table = scores_table(batch.keys, batch.rows, scores, threshold)
+        table = scores_table(self.model.task, batch.keys, batch.rows, scores, threshold)
         found = found.drop("score").with_columns(coverage=round(self.coverage, 3))
         clashes = {name: f"{name}_key" for name in table.columns if name in found.columns}
         return table.rename(clashes).hstack(found)
@@ -88,8 +88,8 @@ class Explainer:
         """What raised a high score most, or what lowered a low one. NaN where nothing more did."""
         effects, threshold = self.effects(rows), self.ensemble.recipe.threshold
         high = effects.sum(axis=1) > 0
-        if threshold is not None:
-            high |= scores >= threshold
+        if (flags := self.model.task.flags(scores, threshold)) is not None:
+            high |= flags
         pulls = effects * np.where(high, 1, -1)[:, None]
         places = np.argsort(-pulls, axis=1, kind="stable")[:, :count]
         pulled = np.take_along_axis(pulls, places, axis=1) > 0
@@ -125,7 +125,7 @@ class Explainer:
     def _effects_of_swapping(self, rows: Dataset) -> np.ndarray:
         def margins(rows: Dataset) -> np.ndarray:
             scores = self.ensemble.scores(rows)
-            if self.ensemble.recipe.calibration is None:
+            if self.model.task.ranks:
                 return scores
             return log_odds(np.clip(scores, 1e-12, 1 - 1e-12))
 

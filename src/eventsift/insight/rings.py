@@ -9,7 +9,7 @@ from eventsift.insight.held import batch_of, rows_about, with_events
 from eventsift.insight.links import Links, Log, known_labels
 from eventsift.pipeline.batches import warn_of_missing_rows
 from eventsift.pipeline.model import Model
-from eventsift.tables import Source
+from eventsift.tables import Source, is_positive
 
 _SHOWN_VALUES = 6
 
@@ -22,7 +22,7 @@ def rings_table(
     threads: int | None = None,
 ) -> pl.DataFrame:
     """One row per member."""
-    if model.layout.group:
+    if model.task.ranks:
         raise InputError("Rings are ranked by risk, which a ranking model does not give.")
     history = with_events(model, events)
     log = Log.of(model.layout, history, entity or model.layout.entity)
@@ -33,7 +33,7 @@ def rings_table(
     scored = pl.DataFrame({"id": rows[log.entity], "score": scores}).group_by("id").max()
     labels = known_labels(history, log.entity)
     if model.options["positives_only"]:  # Its zeros only mean unknown.
-        labels = labels.filter(pl.col("label") > 0)
+        labels = labels.filter(is_positive(pl.col("label")))
     everyone = pl.DataFrame({"id": links.ids})
     for facts in (scored, labels):
         everyone = everyone.join(facts, on="id", how="left", maintain_order="left")

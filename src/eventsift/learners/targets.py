@@ -3,6 +3,7 @@
 import numpy as np
 
 from eventsift.learners.base import Dataset
+from eventsift.tables import is_positive
 
 
 def labels_of(rows: Dataset) -> np.ndarray:
@@ -76,7 +77,7 @@ def thinned(
     rows: Dataset, max_rows: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """About `max_rows` positions, sparing the rarer class, and weights that undo the thinning."""
-    positive = labels_of(rows) > 0
+    positive = is_positive(labels_of(rows))
     counts = np.bincount(positive, minlength=2)
     quota = np.maximum(max_rows / 2, max_rows - counts[::-1])
     chance = np.minimum(1.0, quota / np.maximum(counts, 1))[positive.astype(np.intp)]

@@ -9,11 +9,13 @@ import numpy as np
 from eventsift.errors import InputError
 from eventsift.pipeline.history import History
 from eventsift.pipeline.preparing import Tables
+from eventsift.progress import warn
+from eventsift.selection.audit.findings import Audit
 from eventsift.selection.audit.late_labels import find_late_labels
 from eventsift.selection.audit.leaks import LeakScreen
 from eventsift.selection.audit.repeats import constant_label_ids, find_copies
 from eventsift.selection.audit.tallies import outcome_tallies
-from eventsift.selection.samples import FOR_SEARCH, Sample
+from eventsift.selection.samples import Sample
 from eventsift.selection.study import Study
 from eventsift.tables import TIME, describe_duration
 
@@ -31,13 +33,20 @@ def audited(
     return tables, history, study
 
 
+def announce(audit: Audit) -> None:
+    for column, reason in audit.left_out.items():
+        warn(f"Left out {column!r}: {reason}. To bring it back, give it a role with --role.")
+    for caution in audit.cautions:
+        warn(caution)
+
+
 def noting(tables: Tables, *cautions: str, **found: Any) -> Tables:
     audit = replace(tables.audit, cautions=tables.audit.cautions + cautions, **found)
     return tables.with_audit(audit)
 
 
 def _leaks(tables: Tables, study: Study) -> Tables:
-    layout, screen = study.layout, LeakScreen(Sample(study, FOR_SEARCH))
+    layout, screen = study.layout, LeakScreen(Sample(study, study.effort.search_size))
     kept = {*layout.forced, layout.entity, layout.item, layout.counterpart}
     found = outcome_tallies(study) | screen.columns()
     left_out = {name: reason for name, reason in found.items() if name not in kept}
@@ -48,8 +57,8 @@ def _copies(tables: Tables, study: Study) -> Tables:
     if (copies := find_copies(study)) is None:
         return tables
     # Counts over time tell a repeat from its original, and a history in pieces is not compared.
-    copies = replace(copies, certain=copies.certain and not study.ground.timed)
-    copies = replace(copies, certain=copies.certain and not study.ground.partial)
+    copies = replace(copies, certain=copies.certain and not study.context.timed)
+    copies = replace(copies, certain=copies.certain and not study.context.partial)
     action = "Each is counted once" if copies.certain else "They stay on one side of each split"
     caution = (
         f"{copies.rows:,} labelled rows are copies of others, with the same label. {action}, or a "
@@ -60,7 +69,7 @@ def _copies(tables: Tables, study: Study) -> Tables:
 
 
 def _constant_labels(tables: Tables, study: Study) -> Tables:
-    if study.layout.group:  # A list's candidates compete, and so never share one label.
+    if study.task.ranks:  # A list's candidates compete, and so never share one label.
         return tables
     found = constant_label_ids(study)
     ids = {name: found[name] for name in found if not _recurs_in_test(tables, name)}
@@ -82,11 +91,11 @@ def _recurs_in_test(tables: Tables, name: str) -> bool:
 
 
 def _late_labels(tables: Tables, study: Study) -> Tables:
-    timed, clock = study.ground.timed, study.layout.clock
+    timed, clock = study.context.timed, study.layout.clock
     times = study.engine.rows.array(TIME)[study.rows] if timed else study.cases.times
     if times is None or clock is None or study.settings.positives_only:
         return tables
-    if (late := find_late_labels(times, study.cases.labels > 0)) is None:
+    if (late := find_late_labels(times, study.cases.positive)) is None:
         return tables
     last = f"the last {describe_duration(_rounded(int(times.max()) - late.complete_until))}"
     last = last if clock.known else "the last part of the period"
@@ -97,7 +106,7 @@ def _late_labels(tables: Tables, study: Study) -> Tables:
         "the end, as it does while labels are still to come."
     )
     way_out = "If the rate has truly fallen, add --skip-check late-labels."
-    if study.ground.partial and not timed:
+    if study.context.partial and not timed:
         raise InputError(f"{finding} Empty the labels of the entities new in {last}. {way_out}")
     caution = f"{finding} The {young} count as unlabelled. {way_out}"
     return noting(tables, caution, late_labels=late)

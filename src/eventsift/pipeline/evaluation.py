@@ -11,9 +11,8 @@ from eventsift.featurize.engine.frames import ROW, UNIT
 from eventsift.pipeline.batch import Batch
 from eventsift.pipeline.batches import prepare
 from eventsift.pipeline.model import Model
-from eventsift.pipeline.options import choose_metric
 from eventsift.pipeline.preparing import describes_entities
-from eventsift.pipeline.summary import decisions, measurement, number, other_metrics, plain
+from eventsift.pipeline.summary import decisions, measurement, number, plain
 from eventsift.progress import warn
 from eventsift.tables import LABEL, TIME, WEIGHT, Source
 from eventsift.validation.intervals import interval, paired_difference
@@ -24,7 +23,7 @@ def evaluate_model(
     model: Model, rows: Source, against: Model | None, metric_name: str | None, **context: Any
 ) -> tuple[dict[str, Any], Scored]:
     """The result, and the scored rows behind it."""
-    metric = choose_metric(metric_name or model.summary["metric"], model.layout)
+    metric = model.task.metric(metric_name or model.summary["metric"])
     if against and against.layout.group != model.layout.group:
         raise InputError("--against needs a model of the same task: both rank, or neither does.")
     models = [model, against] if against else [model]
@@ -57,7 +56,7 @@ def evaluate_model(
         "weight": model.layout.weight if (own.row_weights != 1).any() else None,
         "trained_on": trained.sum(),
         "held_out": honest,
-        "metrics": other_metrics(own, model.layout),
+        "metrics": model.task.side_metrics(own),
     }
     if against:
         other = _scored(against, batches[1], batches[0]).take(measured)
@@ -95,8 +94,8 @@ def _scored(model: Model, batch: Batch, truth: Batch) -> Scored:
         rows[LABEL].to_numpy(),
         scores,
         rows[WEIGHT].to_numpy() if WEIGHT in rows.columns else None,
-        groups=units if layout.group else None,
-        flags=None if threshold is None else scores >= threshold,
+        groups=model.task.groups(units),
+        flags=model.task.flags(scores, threshold),
         ties=batch.rows[ROW].to_numpy(),
         clusters=units if entities is None else entities.rank("dense").to_numpy(),
     )

@@ -8,7 +8,7 @@ import numpy as np
 from eventsift.errors import InputError
 from eventsift.featurize.specs import Node, columns_of
 from eventsift.learners import Setup
-from eventsift.pipeline.auditing import audited, noting
+from eventsift.pipeline.auditing import announce, audited, noting
 from eventsift.pipeline.history import History
 from eventsift.pipeline.input_drift import usual_values
 from eventsift.pipeline.large.backend import Backend
@@ -20,22 +20,14 @@ from eventsift.pipeline.log_match import check_log
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import thread_count
 from eventsift.pipeline.preparing import Tables, last_due, study_of
-from eventsift.pipeline.refitting import (
-    check_alike,
-    chosen_until,
-    is_sound,
-    unseen_splits,
-    vouched_for,
-    with_earlier,
-)
+from eventsift.pipeline.refitting import Refit, chosen_until, is_sound, read_alike, with_earlier
 from eventsift.pipeline.state import State
 from eventsift.pipeline.summary import held_out_table, summarise
-from eventsift.progress import Stopwatch, say, warn
-from eventsift.selection.audit.findings import Audit
+from eventsift.progress import Stopwatch, say
 from eventsift.selection.drift import Adversary, Drift
-from eventsift.selection.ensemble import train
 from eventsift.selection.estimate import estimate
-from eventsift.selection.samples import FOR_TRAINING, Sample
+from eventsift.selection.models.ensemble import train
+from eventsift.selection.samples import Sample
 from eventsift.selection.settings import Budget
 from eventsift.selection.study import Study
 from eventsift.tables import TIME, Layout, Source, parse_duration
@@ -43,11 +35,6 @@ from eventsift.tables import TIME, Layout, Source, parse_duration
 _DRIFT_ROWS = 6000
 _MOST_REPAIRS = 3
 _MAX_KNOWN_LABEL_WEIGHT = 0.98  # The rest keeps an order among the rows of known ids.
-_ONLY_UNSEEN = " Only rows that had no say in the features of the --like model are measured."
-_SEARCHED_ANYWAY = (
-    " These rows may have chosen the features of the --like model, so the estimate comes from a "
-    "new search without the held-out rows."
-)
 
 
 class Fitted(NamedTuple):
@@ -87,10 +74,7 @@ def _fit(
     reading = Reading.of(source, options, backend)
     tables, large = reading.searched, reading.large
     if like:
-        check_alike(like, tables.layout)
-        tables = replace(tables, layout=vouched_for(like, given, tables.layout))
-        lost, forced = like.summary["left_out"], tables.layout.forced
-        tables = tables.with_audit(Audit({name: lost[name] for name in lost if name not in forced}))
+        tables = read_alike(like, given, tables)
     log_match = check_log(tables.layout, tables.rows, tables.events)
     watch.lap("read")
 
@@ -104,30 +88,20 @@ def _fit(
         anew = "Some features of the --like model rest on that, so new ones were searched for."
         tables, like = noting(tables, anew), None
     audit = tables.audit
-    for column, reason in audit.left_out.items():
-        warn(f"Left out {column!r}: {reason}. To bring it back, give it a role with --role.")
-    for caution in audit.cautions:
-        warn(caution)
-    splits = study.plan.outer(study.cases)
-    split_in_words, search_anyway = study.plan.describe(splits, study.cases), False
-    if like:
-        unseen = unseen_splits(like, study, splits)
-        splits, search_anyway = unseen or splits, not unseen
-        split_in_words += _SEARCHED_ANYWAY if search_anyway else _ONLY_UNSEEN
+    announce(audit)
+    splits, split_in_words = study.splits, study.split_in_words
+    refit = Refit.of(like, study) if like else None
+    if refit:
+        splits, split_in_words = refit.splits or splits, f"{split_in_words} {refit.in_words}"
     say(f"Split: {split_in_words}")
     if reading.words:
         split_in_words += f" The search and this estimate used {reading.words}."
     watch.lap("encode")
 
     drift = _drift(tables, study)
-    earlier = None
-    if like:
-        earlier = replace(like.ensemble.recipe.without_known_label(), findings=like.summary)
-    study, earlier, out_of_reach = within_reach(study, earlier)
-    repairs = drift.repairs if drift else []
-    held_out, recipe = estimate(
-        study, splits, repairs, budget, earlier, search_anyway=search_anyway
-    )
+    study, earlier, out_of_reach = within_reach(study, refit.recipe if refit else None)
+    repairs, anyway = drift.repairs if drift else [], bool(refit and not refit.splits)
+    held_out, recipe = estimate(study, splits, repairs, budget, earlier, search_anyway=anyway)
     if audit.constant_ids and not options.positives_only:
         id, agreement = next(iter(audit.constant_ids.items()))
         recipe = recipe.with_known_label(id, min(agreement, _MAX_KNOWN_LABEL_WEIGHT))
@@ -158,7 +132,7 @@ def _fit(
         ensemble, state, trained_on = done.ensemble, done.state, done.study
         summary |= {"data": done.sizes, backend.name: reading.facts}
     else:
-        sample, trained_on = Sample(study, FOR_TRAINING), study
+        sample, trained_on = Sample(study, study.effort.training_size), study
         sample.dataset(recipe.inputs, study.engine)
         watch.lap("features")
         ensemble = train(recipe, sample)
@@ -191,7 +165,7 @@ def _drift(tables: Tables, study: Study) -> Drift | None:
         sides = rows.filter(~late), rows.filter(late)
     else:
         return None
-    columns = [c for c in study.ground.rows.columns if c.name != layout.entity]
+    columns = [c for c in study.context.rows.columns if c.name != layout.entity]
     setup = Setup(settings.seed, settings.threads)
     return Adversary(sides, columns, setup, _DRIFT_ROWS).examine(_MOST_REPAIRS)
 
@@ -202,9 +176,9 @@ def _narrowed(layout: Layout, nodes: list[Node], study: Study) -> tuple[Layout, 
     used = columns_of(nodes) | set(filter(None, [layout.entity, layout.group, layout.item]))
     used |= {column.key for column in columns if column.key and column.name in used}
     used |= set(filter(None, [*layout.keys, layout.counterpart]))
-    if study.ground.events and not layout.group:  # What accounts share explains their rings.
-        used |= set(study.ground.events.named("id")) & set(layout.own_events)
+    if study.context.events and not layout.group:  # What accounts share explains their rings.
+        used |= set(study.context.events.named("id")) & set(layout.own_events)
     elif layout.entity and not layout.group:
-        used |= set(study.ground.rows.named("id")) & set(layout.own_rows)
+        used |= set(study.context.rows.named("id")) & set(layout.own_rows)
     own = {*layout.own_rows, *layout.own_events}
     return layout.without({column.name for column in columns} - used - own), used

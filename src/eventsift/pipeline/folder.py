@@ -25,8 +25,8 @@ from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import thread_count
 from eventsift.pipeline.pieces import Pieces
 from eventsift.pipeline.state import Outside, State
-from eventsift.selection.ensemble import Ensemble
-from eventsift.selection.recipe import Recipe
+from eventsift.selection.models.ensemble import Ensemble
+from eventsift.selection.models.recipe import Recipe
 from eventsift.tables import Layout, Sides
 from eventsift.tables.files.atomic import check_writable, draft_of
 

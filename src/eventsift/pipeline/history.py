@@ -13,6 +13,7 @@ from eventsift.featurize.engine.frames import HELD, ROW, UNIT, Frame
 from eventsift.featurize.shape import EVENTS, ROWS
 from eventsift.featurize.specs import Node, columns_of
 from eventsift.tables import LABEL, TIME, WEIGHT, Layout, Sides
+from eventsift.tasks import task_of
 
 
 def combined_digests(size: int, columns: Iterable[np.ndarray]) -> np.ndarray:
@@ -228,9 +229,7 @@ def log_only_entities(
 
 def without_labels(layout: Layout, rows: pl.DataFrame, *, positives_only: bool) -> pl.DataFrame:
     unknown = rows[LABEL].is_null() | ((rows[LABEL] == 0) & positives_only)
-    if layout.group:  # A candidate is scored among its rivals.
-        unknown = rows[UNIT].is_in(rows[UNIT].filter(unknown).implode())
-    return rows.filter(unknown)
+    return rows.filter(task_of(layout).with_rivals(rows[UNIT].to_numpy(), unknown.to_numpy()))
 
 
 def set_columns(layout: Layout, sides: Sides) -> dict[str, SetColumn]:

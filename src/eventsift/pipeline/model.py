@@ -22,8 +22,9 @@ from eventsift.pipeline.given_features import as_column
 from eventsift.pipeline.history import History, set_columns
 from eventsift.pipeline.state import State
 from eventsift.pipeline.summary import as_text
-from eventsift.selection.ensemble import Ensemble
+from eventsift.selection.models.ensemble import Ensemble
 from eventsift.tables import Layout, Sides, Source, check_output, write_table
+from eventsift.tasks import Task, task_of
 
 type Path = str | os.PathLike[str]
 
@@ -51,6 +52,10 @@ class Model:
         frame = 'sandbox="allow-scripts" style="width: 100%; height: 640px; border: 0"'
         report = f'<iframe title="Report" {frame} srcdoc="{escape(self.report)}"></iframe>'
         return f"{page}<details><summary>The full report</summary>{report}</details>"
+
+    @cached_property
+    def task(self) -> Task:
+        return task_of(self.layout)
 
     @property
     def leaderboard(self) -> pl.DataFrame:
@@ -106,7 +111,9 @@ class Model:
             allow_gap=allow_gap,
         )
         threshold = self.ensemble.recipe.threshold
-        table = results.scores_table(batch.keys, batch.rows, self.scores(batch), threshold)
+        table = results.scores_table(
+            self.task, batch.keys, batch.rows, self.scores(batch), threshold
+        )
         table = results.picked(results.shaped(table, batch.rows, self.layout, format, top), columns)
         if out is not None:
             write_table(table, out)

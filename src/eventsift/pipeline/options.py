@@ -14,11 +14,12 @@ from eventsift.errors import InputError
 from eventsift.featurize.spec_files import SpecSource, read_specs
 from eventsift.featurize.specs import Spec, walk
 from eventsift.learners import LEARNERS, learner_class
-from eventsift.selection.baselines import BASELINES
-from eventsift.selection.blending import BLENDS
-from eventsift.selection.lineup import DEFAULT_LEARNERS
+from eventsift.selection.models.baselines import BASELINES
+from eventsift.selection.models.blending import BLENDS
+from eventsift.selection.models.candidates import DEFAULT_LEARNERS
 from eventsift.selection.settings import Settings
 from eventsift.tables import Layout, Source, TableOptions
+from eventsift.tasks import task_of
 from eventsift.validation.metrics import Metric
 from eventsift.validation.thresholds import Decision
 
@@ -115,10 +116,11 @@ class FitOptions(TableOptions):
         return kept | {"params": self._params()}
 
     def settings(self, layout: Layout) -> Settings:
-        metric = choose_metric(self.metric, layout)
+        task = task_of(layout)
+        metric = task.metric(self.metric)
         goal = "accuracy" if metric.kind == "accuracy" else "f1"
         decision = Decision(goal, self.min_precision, self.max_fpr, self.flag_rate)
-        if layout.group and decision != Decision(goal):
+        if task.ranks and decision != Decision(goal):
             raise InputError(
                 "A ranking has no flag, so it takes no threshold. Leave that option out."
             )
@@ -173,16 +175,6 @@ class FitOptions(TableOptions):
                 f"--params names {unused[0]!r}, which is not in use. Add it to --models."
             )
         return params
-
-
-def choose_metric(name: str | None, layout: Layout) -> Metric:
-    usual = "auc" if not layout.group else "ndcg@10" if layout.graded else "map@12"
-    metric = Metric.parse(name or usual)
-    if metric.ranking and not layout.group:
-        raise InputError(f"--metric {name} measures a ranking. Add --group and --item.")
-    if layout.group and metric.kind in ("accuracy", "f1", "logloss"):
-        raise InputError(f"--metric {name} does not measure a ranking. Try {usual}.")
-    return metric
 
 
 def listed(value: Any) -> tuple[Any, ...]:

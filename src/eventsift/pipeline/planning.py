@@ -27,6 +27,7 @@ def plan_for_rows(
 ) -> Plan:
     """`end` is the time of the last row given to fit, and `gap` the wait for labels."""
     plan = Plan("folds", folds=options.folds, repeats=options.repeats, seed=options.seed)
+    plan = replace(plan, whole=layout.group and "group")
     if layout.rows_time:
         test_times = None if test is None else test[TIME].to_numpy()
         plan = replace(_in_time(plan, labelled[TIME].to_numpy(), test_times, end), delay=gap)
@@ -65,9 +66,9 @@ def planned(study: Study, audit: Audit, test: pl.DataFrame | None, split: str | 
         say("No cut in time leaves both classes on both sides, so the rows are split into folds.")
         plan = replace(plan, method="folds")
     study = replace(study, plan=plan)
-    if study.reads_earlier_blocks and study.ground.partial:
+    if study.reads_earlier_blocks and study.context.partial:
         # A history in pieces is not read block by block, so training would differ from validation.
-        return replace(study, ground=replace(study.ground, label_free=True))
+        return replace(study, context=replace(study.context, label_free=True))
     return study
 
 
@@ -95,7 +96,7 @@ def _keeping_repeats_whole(study: Study, audit: Audit) -> Study:
 
 def _by_first_event(study: Study, test: pl.DataFrame | None, *, forced: bool) -> Study:
     """Entities have no time of their own, so each takes that of its first event."""
-    engine, entity = study.ground.engine, study.layout.entity or ""
+    engine, entity = study.context.engine, study.layout.entity or ""
     assert engine.events is not None
     codes = engine.codes((entity,), engine.events)
     first, last = _lifetimes(codes.rows, engine.events.array(TIME))

@@ -10,7 +10,7 @@ from eventsift.featurize.engine.digests import uniform
 from eventsift.featurize.engine.frames import HELD, ROW, Frame
 from eventsift.featurize.engine.labelled_entities import LabelledEntities
 from eventsift.featurize.engine.labels import LabelAvailability
-from eventsift.featurize.families import Ground
+from eventsift.featurize.families import SearchContext
 from eventsift.pipeline.history import (
     History,
     counted_once,
@@ -26,6 +26,7 @@ from eventsift.selection.audit.findings import Audit
 from eventsift.selection.audit.repeats import contents
 from eventsift.selection.study import Labelled, Study
 from eventsift.tables import LABEL, TIME, WEIGHT, Files, Layout, RawTable, Sides, Source, read_table
+from eventsift.tasks import task_of
 
 _UNLABELLED_ROWS = 20_000
 _FEWEST_CASES = 5
@@ -159,7 +160,7 @@ def study_of(
 ) -> Study:
     """`partial` tables are a sample of a history that is never in memory whole."""
     layout, settings = tables.layout, options.settings(tables.layout)
-    labels, due = history.labels(), last_due(tables, options)
+    task, labels, due = task_of(layout), history.labels(), last_due(tables, options)
     rows = np.flatnonzero(is_usable(history.rows, due))
     _check_classes(labels[rows], layout, young=due is not None)
 
@@ -175,7 +176,7 @@ def study_of(
         seed=settings.seed,
     )
     pool = history.rows.filter(np.isnan(labels))
-    labelled = Labelled.of(engine.rows, rows, ranking=layout.group is not None)
+    labelled = Labelled.of(engine.rows, rows, task)
     if describes_entities(layout):
         entity = layout.entity or ""
         everyone = tables.bare_entities(history.entity_ids(layout))
@@ -187,18 +188,20 @@ def study_of(
         )
     chance = uniform(pool[ROW].to_numpy(writable=True), settings.seed)
     pool = pool.filter(chance < _UNLABELLED_ROWS / max(pool.height, 1))
-    if options.pseudo_labels and (not pool.height or layout.group):
+    if options.pseudo_labels and (not pool.height or task.ranks):
         raise InputError(
             "--pseudo-labels needs a classification task with unlabelled rows or entities. "
             "Add rows with an empty label, or give them with --test."
         )
 
     same_period = plan.later_share < 0.8
-    ground = Ground(engine, layout, options.hindsight, options.timezone, same_period, partial)
-    ground = replace(ground, constant_ids=tuple(tables.audit.constant_ids))
+    context = SearchContext(
+        engine, layout, options.hindsight, options.timezone, same_period, partial
+    )
+    context = replace(context, constant_ids=tuple(tables.audit.constant_ids))
     settings = replace(settings, pseudo_labels=False) if partial else settings
     study = Study(
-        ground, plan, settings, labels, rows, labelled, Frame(pool) if pool.height else None
+        context, plan, settings, labels, rows, labelled, Frame(pool) if pool.height else None
     )
     return planned(study, tables.audit, tables.test, options.split)
 

@@ -1,8 +1,8 @@
 """`fit --like`: what a new fit takes over from an earlier model."""
 
 from collections.abc import Collection
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -13,9 +13,12 @@ from eventsift.featurize.specs import columns_of
 from eventsift.pipeline.folder import load_model
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import FitOptions
+from eventsift.pipeline.preparing import Tables
+from eventsift.selection.audit.findings import Audit
+from eventsift.selection.models.recipe import Recipe
 from eventsift.selection.study import Study
 from eventsift.tables import LABEL, TIME, Layout
-from eventsift.validation.splits import FEW, Split
+from eventsift.validation.splits import Split
 
 
 def with_earlier(given: dict[str, Any]) -> tuple[FitOptions, Model | None]:
@@ -39,7 +42,7 @@ def _inherited(like: Model, given: dict[str, Any]) -> dict[str, Any]:
     return FitOptions.passed_on(like.options) | {"role": [*like.options["role"], *roles]} | fresh
 
 
-def check_alike(like: Model, layout: Layout) -> None:
+def _check_alike(like: Model, layout: Layout) -> None:
     used = columns_of(like.ensemble.recipe.inputs.nodes)
     for own, new in ((like.layout.rows, layout.rows), (like.layout.events, layout.events)):
         if missing := sorted(used.intersection(own).difference(new)):
@@ -49,18 +52,22 @@ def check_alike(like: Model, layout: Layout) -> None:
             )
 
 
-def vouched_for(like: Model, given: dict[str, Any], layout: Layout) -> Layout:
-    """A role that is only passed on does not shield a column, as one that the user gave does."""
-    if given.get("role") is not None:
-        return layout
-    return replace(layout, forced=tuple(n for n in layout.forced if n in like.layout.forced))
+def read_alike(like: Model, given: dict[str, Any], tables: Tables) -> Tables:
+    """The new tables, without the columns that the earlier model left out."""
+    layout, lost = tables.layout, like.summary["left_out"]
+    _check_alike(like, layout)
+    if given.get("role") is None:
+        # A role that is only passed on does not shield a column, as one that the user gave does.
+        layout = replace(layout, forced=tuple(n for n in layout.forced if n in like.layout.forced))
+    audit = Audit({name: lost[name] for name in lost if name not in layout.forced})
+    return replace(tables, layout=layout).with_audit(audit)
 
 
 def is_sound(like: Model, study: Study, left_out: Collection[str]) -> bool:
     """Whether none of the earlier model's features rests on a flaw of these tables."""
     nodes = like.ensemble.recipe.without_known_label().inputs.nodes
     return columns_of(nodes).isdisjoint(left_out) and not any(
-        map(study.ground.recalls_label, nodes)
+        map(study.context.recalls_label, nodes)
     )
 
 
@@ -73,14 +80,34 @@ def chosen_until(like: Model) -> int | None:
     return int(like.state.held_rows([TIME, LABEL]).drop_nulls(LABEL)[TIME].to_numpy().max())
 
 
-def unseen_splits(like: Model, study: Study, splits: list[Split]) -> list[Split]:
-    """The splits without the rows that chose the model's features; none if too few are left."""
-    cases = study.cases
-    seen = encode(cases.units[_had_a_say(like, study)]).find(cases.units) >= 0
-    fresh = [split.measuring(~seen[split.valid]) for split in splits]
-    fresh = [split for split in fresh if cases.evidence(split.valid)]
-    before, after = (sum(cases.evidence(s.valid) for s in each) for each in (splits, fresh))
-    return fresh if after >= min(before / 2, FEW) else []
+@dataclass(frozen=True, eq=False)
+class Refit:
+    recipe: Recipe  # The earlier model's.
+    splits: list[Split]  # Without the rows that chose its features; none if too few are left.
+
+    @classmethod
+    def of(cls, like: Model, study: Study) -> Self:
+        recipe = replace(like.ensemble.recipe.without_known_label(), findings=like.summary)
+        cases = study.cases
+        seen = encode(cases.units[_had_a_say(like, study)]).find(cases.units) >= 0
+        fresh = [split.measuring(~seen[split.valid]) for split in study.splits]
+        fresh = [split for split in fresh if cases.minority_count(split.valid)]
+        before, after = (
+            sum(cases.minority_count(split.valid) for split in splits)
+            for splits in (study.splits, fresh)
+        )
+        return cls(
+            recipe, fresh if after >= min(before, study.effort.holdout_cases / 2) / 2 else []
+        )
+
+    @property
+    def in_words(self) -> str:
+        if self.splits:
+            return "Only rows that had no say in the features of the --like model are measured."
+        return (
+            "These rows may have chosen the features of the --like model, so the estimate comes "
+            "from a new search without the held-out rows."
+        )
 
 
 def _had_a_say(like: Model, study: Study) -> np.ndarray:

@@ -8,21 +8,17 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import ROW, UNIT
 from eventsift.tables import Layout, find_column
-from eventsift.validation.metrics import rank_in_groups
+from eventsift.tasks import Task
 
 FORMATS = ("rows", "lists")
 
 
 def scores_table(
-    keys: pl.DataFrame, rows: pl.DataFrame, scores: np.ndarray, threshold: float | None
+    task: Task, keys: pl.DataFrame, rows: pl.DataFrame, scores: np.ndarray, threshold: float | None
 ) -> pl.DataFrame:
-    """The keys, `score`, and `flag` or `rank`. Equal scores rank by a digest of the row."""
-    if threshold is None:
-        last = pl.Series(
-            "rank", rank_in_groups(scores, rows[UNIT].to_numpy(), rows[ROW].to_numpy())
-        )
-    else:
-        last = pl.Series("flag", scores >= threshold, pl.Int8)
+    """The keys, `score`, and `flag` or `rank`."""
+    decided = task.decide(scores, threshold, rows[UNIT].to_numpy(), rows[ROW].to_numpy())
+    last = pl.Series(task.decision_column, decided)
     named = [
         key.alias(f"{key.name}_key") if key.name in ("score", last.name) else key for key in keys
     ]

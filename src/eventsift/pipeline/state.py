@@ -72,7 +72,7 @@ class State:
     @classmethod
     def of(cls, study: Study, history: History, nodes: list[Node], last_due: int | None) -> State:
         engine = study.engine
-        clock = None if study.ground.hindsight else history.latest()
+        clock = None if study.context.hindsight else history.latest()
         memory = {} if clock is None else engine.remember(nodes, clock + 1)
         tables = engine.freeze(nodes)
         return cls(

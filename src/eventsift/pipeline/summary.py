@@ -12,10 +12,10 @@ from eventsift.pipeline.history import History
 from eventsift.selection.audit.findings import Audit
 from eventsift.selection.drift import Drift
 from eventsift.selection.estimate import HeldOut
-from eventsift.selection.recipe import Recipe
+from eventsift.selection.models.recipe import Recipe
 from eventsift.selection.study import Study
 from eventsift.tables import TIME, WEIGHT, Layout
-from eventsift.validation.metrics import Metric, Scored
+from eventsift.validation.metrics import Metric
 
 _SHOWN_FEATURES = 8
 _NEAR_PERFECT = 0.98
@@ -39,7 +39,7 @@ def summarise(
             n: held_out.measure(metric, settings.seed, p) for n, p in held_out.parts().items()
         },
         "split": split,
-        "task": "ranking" if layout.group else "entities" if events is not None else "rows",
+        "task": "ranking" if study.task.ranks else "entities" if events is not None else "rows",
         "label": layout.label,
         "weight": layout.weight,  # With one, every share in the metrics is a share of weight.
         "data": {
@@ -49,7 +49,7 @@ def summarise(
             "events": len(events or ()),
         },
         "threshold": recipe.threshold,
-        "metrics": other_metrics(held_out.scored, layout),
+        "metrics": study.task.side_metrics(held_out.scored),
         "blend": recipe.blend.method,
         "leaderboard": findings.get("leaderboard", []),
         "features": findings["features"],
@@ -60,7 +60,7 @@ def summarise(
         "drift": drift and drift.to_json(),
         "repairs": findings.get("repairs", []),
         "pseudo_labels": findings.get("pseudo_labels"),  # None if they were not tried.
-        "hindsight": study.ground.hindsight,
+        "hindsight": study.context.hindsight,
         "known_in_top": _known_in_top(held_out, study) if settings.positives_only else None,
     }
     return plain(summary)
@@ -74,7 +74,7 @@ def _cautions(study: Study, recipe: Recipe, held_out: HeldOut) -> list[str]:
         )
     if skipped := recipe.findings["skipped"]:
         cautions.append(f"The --budget ran out, so {' and '.join(skipped)} had to be skipped.")
-    metric = study.settings.metric if study.layout.group else Metric("auc")
+    metric = study.settings.metric if study.task.ranks else Metric("auc")
     if metric(held_out.scored) >= _NEAR_PERFECT and (columns := _decisive(study.layout, recipe)):
         cautions.append(
             f"The estimate is nearly perfect, and rests on {' and '.join(columns)}. Check that "
@@ -101,24 +101,6 @@ def _decisive(layout: Layout, recipe: Recipe) -> tuple[str, ...]:
     return next((names for names in best if share(names) >= _DECISIVE), ())
 
 
-def other_metrics(scored: Scored, layout: Layout) -> dict[str, float]:
-    if layout.group:
-        return {name: Metric.parse(name)(scored) for name in ("map@12", "ndcg@10")}
-    assert scored.flags is not None
-    metrics = {name: Metric(name)(scored) for name in ("auc", "ap", "logloss", "accuracy", "f1")}
-    weights, positive, flagged = scored.row_weights, scored.labels > 0, scored.flags > 0
-
-    def share(of: np.ndarray, among: np.ndarray) -> float:
-        return weights[of & among].sum() / (weights[among].sum() or math.nan)
-
-    return metrics | {
-        "precision": share(positive, flagged),
-        "recall": share(flagged, positive),
-        "fpr": share(flagged, ~positive),
-        "flag_rate": share(flagged, flagged | True),
-    }
-
-
 def _known_in_top(held_out: HeldOut, study: Study) -> list[dict[str, int]]:
     """For lists as long as a team might review, how many held-out known cases they hold."""
     scored, stands_for = held_out.scored, held_out.scored.row_weights
@@ -128,7 +110,7 @@ def _known_in_top(held_out: HeldOut, study: Study) -> list[dict[str, int]]:
     copies = max(round(stands_for.sum() / len(study.rows)), 1)
     order = np.argsort(-scored.scores, kind="stable")
     depth = np.cumsum(stands_for[order]) / copies
-    found = np.append(0, np.cumsum(scored.labels[order] > 0)) / copies
+    found = np.append(0, np.cumsum(scored.positive[order])) / copies
     known = round(found[-1])
     return [
         {"k": k, "found": round(found[np.searchsorted(depth, k, "right")]), "of": known}
@@ -190,7 +172,7 @@ def as_text(summary: dict[str, Any]) -> str:
     lines += [f"  {name}: {measurement(part)}" for name, part in summary["parts"].items()]
     lines.append(f"Measured on {summary['rows']:,} held-out rows. {summary['split']}")
     if summary["baselines"]:
-        lines += ["", *_ladder(summary)]
+        lines += ["", *_baseline_table(summary)]
     if summary["known_in_top"] is not None:
         lines.append("With only positives labelled, the score is an order and not a probability.")
         top = "  The top {k:,} hold {found:,} of {of:,} held-out known cases."
@@ -214,13 +196,17 @@ def as_text(summary: dict[str, Any]) -> str:
     return "\n".join(lines + _notes(summary))
 
 
-def _ladder(summary: dict[str, Any]) -> list[str]:
+def _baseline_table(summary: dict[str, Any]) -> list[str]:
     parts = {"all": summary} | summary["parts"]
-    rungs = {"random order": [part["chance"] for part in parts.values()]}
-    rungs |= {n: [part["baselines"][n] for part in parts.values()] for n in summary["baselines"]}
-    rungs["this model"] = [part["estimate"] for part in parts.values()]
+    baselines = {"random order": [part["chance"] for part in parts.values()]}
+    baselines |= {
+        n: [part["baselines"][n] for part in parts.values()] for n in summary["baselines"]
+    }
+    baselines["this model"] = [part["estimate"] for part in parts.values()]
     lines = [f"{summary['metric']:14}" + "".join(f"{name:>16}" for name in parts)]
-    return lines + [f"{n:14}" + "".join(f"{number(v):>16}" for v in vs) for n, vs in rungs.items()]
+    return lines + [
+        f"{n:14}" + "".join(f"{number(v):>16}" for v in vs) for n, vs in baselines.items()
+    ]
 
 
 def _notes(summary: dict[str, Any]) -> list[str]:

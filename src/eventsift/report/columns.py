@@ -9,7 +9,7 @@ from eventsift.featurize.engine.frames import ROW
 from eventsift.featurize.specs import columns_of
 from eventsift.pipeline.history import History
 from eventsift.pipeline.model import Model
-from eventsift.tables import LABEL, Column, Layout, sample_by_key
+from eventsift.tables import LABEL, Column, Layout, is_positive, sample_by_key
 
 _SAMPLE = 50_000
 _CATEGORIES, _VALUES = 12, 8
@@ -19,7 +19,7 @@ def understood(model: Model, layout: Layout, history: History) -> dict[str, Any]
     """`layout` and `history` may have columns that the model did not keep."""
     labelled = history.rows.select(ROW, LABEL).with_row_index().drop_nulls(LABEL)
     rows = history.rows[sample_by_key(labelled, labelled[ROW], _SAMPLE)["index"]]
-    positive = rows[LABEL] > 0
+    positive = is_positive(rows[LABEL])
     tables = {"The labelled rows": [_facts(c, rows, positive) for c in layout.rows.values()]}
     if history.events is not None:
         events = sample_by_key(history.events, history.events[ROW], _SAMPLE)

@@ -29,7 +29,7 @@ def scored_of(model: Model) -> Scored:
         held["score"].to_numpy(),
         held["weight"].to_numpy() / copies,
         groups=_groups(model),
-        flags=None if model.layout.group else held["flag"].to_numpy() > 0,
+        flags=None if model.task.ranks else held["flag"].to_numpy() > 0,
         ties=np.random.default_rng(0).permutation(held.height),
     )
 

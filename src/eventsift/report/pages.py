@@ -41,7 +41,7 @@ def fit_page(model: Model, study: Study | None = None, readings: Readings | None
         events = study.engine.events
         whole = History(study.engine.rows.table, None if events is None else events.table)
         data = understood(model, study.layout, whole)
-    measurable = scored.groups is not None or not layout.group
+    measurable = scored.groups is not None or not model.task.ranks
     over_time = []
     if times and measurable:
         over_time = performance.over_time(scored, metric, times[0], layout.clock, times[1])

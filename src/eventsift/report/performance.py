@@ -86,7 +86,7 @@ def _calibration(scored: Scored) -> Chart:
     totals = np.bincount(bins, weights)
     said, seen = (
         np.bincount(bins, weights * of)[totals > 0] / totals[totals > 0]
-        for of in (scores, scored.labels > 0)
+        for of in (scores, scored.positive)
     )
     top = [0, max(said.max(), seen.max())]
     x, y = Axis.around("score", top, percent), Axis.around("share that is positive", top, percent)
@@ -146,7 +146,7 @@ def over_time(
     if scored.groups is not None:
         return [first]
     said = [weighted_mean(p.scores, p.row_weights) for p in parts]
-    seen = [weighted_mean(p.labels > 0, p.row_weights) for p in parts]
+    seen = [weighted_mean(p.positive, p.row_weights) for p in parts]
     second = replace(
         first,
         title="Mean score and label rate",

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from eventsift.featurize.families.graph import link_bags
 from eventsift.featurize.specs import (
     Node,
@@ -10,32 +12,29 @@ from eventsift.featurize.specs import (
     make,
 )
 from eventsift.featurize.wording import describe
-from eventsift.selection.baselines import BASELINES, blended_rates, first_rungs
-from eventsift.selection.blending import Blend, advantage
-from eventsift.selection.contest import Contest
 from eventsift.selection.drift import Repair
-from eventsift.selection.lineup import line_up
-from eventsift.selection.recipe import Member, Recipe
-from eventsift.selection.repairs import with_repair
-from eventsift.selection.samples import FOR_CONTEST, FOR_SEARCH, Sample
-from eventsift.selection.search import GIVEN, RAW, Search
+from eventsift.selection.models.baselines import BASELINES, blended_rates, ranking_baselines
+from eventsift.selection.models.blending import Blend
+from eventsift.selection.models.candidates import candidates
+from eventsift.selection.models.comparison import ModelSelection
+from eventsift.selection.models.pseudo_labels import with_pseudo_labels
+from eventsift.selection.models.recipe import Member, Recipe
+from eventsift.selection.samples import Sample
+from eventsift.selection.search.repairs import with_repair
+from eventsift.selection.search.rounds import GIVEN, RAW, Search
+from eventsift.selection.search.trials import Trial, cross_validate
 from eventsift.selection.settings import Budget
 from eventsift.selection.study import Study
-from eventsift.selection.trials import Trial, try_out
-from eventsift.selection.unlabelled import with_pseudo_labels
-from eventsift.validation.calibration import Calibration
-
-_FEW_LABELS = 500  # Of the rarer class. With more, pseudo-labels are not tried unless asked for.
 
 
 def choose(
     study: Study, repairs: list[Repair], budget: Budget, like: Recipe | None = None
 ) -> tuple[Recipe, Sample]:
     """The recipe, and the rows that its learners were tried on. `like` replaces the search."""
-    sample = Sample(study, FOR_SEARCH)
+    sample = Sample(study, study.effort.search_size)
     findings: dict[str, Any] = {"skipped": []}
     if like:
-        trial, baselines = try_out(sample, like.inputs), like.baselines
+        trial, baselines = cross_validate(sample, like.inputs), like.baselines
         families = {feature["spec"]: feature["family"] for feature in like.findings["features"]}
         family = {node: families.get(_formula(node), RAW) for node in trial.gains}
     else:
@@ -47,17 +46,15 @@ def choose(
         [Member(m.name, m.learner, m.params, m.blind_to) for m in like.members] if like else []
     )
     if study.settings.models or not like:
-        members = line_up(study, trial, baselines)
+        members = candidates(study, trial, baselines)
     if any(member.learner == "gnn" for member in members):
-        inputs = replace(inputs, links=link_bags(study.ground, list(trial.gains)))
-    larger = Sample(study, FOR_CONTEST)
+        inputs = replace(inputs, links=link_bags(study.context, list(trial.gains)))
+    larger = Sample(study, study.effort.selection_size)
     sample = larger if len(larger) > len(sample) else sample
     blend = Blend("mean", (1 / len(members),) * len(members))
-    rest: dict[str, Any] = {"baselines": baselines, "findings": findings}
-    if sample.cases.ranking:
-        recipe = Recipe(inputs, tuple(members), blend, None, None, **rest)
-    else:
-        recipe = Recipe(inputs, tuple(members), blend, Calibration(), 0.5, **rest)
+    nothing = sample.scored(np.empty(0, np.intp), np.empty(0))
+    rule = study.task.decision_rule(nothing, study.settings.decision)
+    recipe = Recipe(inputs, tuple(members), blend, *rule, baselines, findings=findings)
     if sample.splits:
         method = study.settings.blend or (like.blend.method if like else None)
         recipe = _pick_learners(sample, recipe, method, budget)
@@ -67,12 +64,12 @@ def choose(
 def _find_inputs(
     sample: Sample, repairs: list[Repair], budget: Budget, findings: dict[str, Any]
 ) -> tuple[Trial, dict[str, Node], dict[Node, str]]:
-    ground, settings = sample.study.ground, sample.study.settings
-    baselines = first_rungs(ground)
+    context, settings = sample.study.context, sample.study.settings
+    baselines = ranking_baselines(context)
     required: dict[Node, str] = dict.fromkeys(settings.given, GIVEN)
     for name, node in baselines.items():
         required.setdefault(node, "label rates" if name == "ctr" else "collaborative")
-    if group := ground.layout.group:
+    if group := context.layout.group:
         required.setdefault(make("count", by=(group,), source="group"), "rivals")
     search = Search(sample, required)
     trial, family = search.run(budget), search.family
@@ -81,19 +78,19 @@ def _find_inputs(
     for repair in repairs:
         repaired = with_repair(trial.inputs, repair, required)
         if repaired != trial.inputs and not budget.spent:
-            rival = try_out(sample, repaired)
+            rival = cross_validate(sample, repaired)
             # Within noise counts as no worse: the repair's gain lies beyond the validation rows.
             rows = sample.held_out
             kept = (
-                bool(len(rows)) and advantage(sample, trial.margins[rows], rival.margins[rows]) < 1
+                bool(len(rows)) and sample.advantage(trial.margins[rows], rival.margins[rows]) < 1
             )
             trial = rival if kept else trial
             findings["repairs"].append(
                 {"column": repair.column, "action": repair.action, "kept": kept}
             )
     # Its confidences each take two passes over a large history, and add little to the trees.
-    if group and (not ground.partial or "ctr_blend" in settings.models):
-        baselines["ctr_blend"] = mixed = blended_rates(ground, list(trial.gains))
+    if group and (not context.partial or "ctr_blend" in settings.models):
+        baselines["ctr_blend"] = mixed = blended_rates(context, list(trial.gains))
         family[mixed] = "label rates"
         inputs = replace(trial.inputs, features=(*trial.inputs.features, mixed))
         trial = replace(trial, inputs=inputs, gains=trial.gains | {mixed: 0.0})
@@ -102,35 +99,36 @@ def _find_inputs(
 
 def _pick_learners(sample: Sample, recipe: Recipe, method: str | None, budget: Budget) -> Recipe:
     study, inputs, findings = sample.study, recipe.inputs, recipe.findings
-    contest = Contest(sample, sample.parts(inputs))
+    selection = ModelSelection(sample, sample.parts(inputs))
     members = list(recipe.members)
     if budget.spent and not study.settings.models:
         members = members[:1]
         findings["skipped"].append(f"every learner but {members[0].name}")
-    entries = contest.enter(members)
+    entries = selection.enter(members)
 
     wanted, pseudo_labels = study.settings.pseudo_labels, False
-    possible = study.unlabelled is not None and not sample.cases.ranking
-    worthwhile = sample.evidence < _FEW_LABELS and len(study.unlabelled or ()) >= len(sample) / 2
+    possible = study.unlabelled is not None and not study.task.ranks
+    worthwhile = study.effort.tries_pseudo_labels and len(study.unlabelled or ()) >= len(sample) / 2
     if possible and (wanted or (wanted is None and worthwhile and not budget.spent)):
         parts = [
             (with_pseudo_labels(train, sample, inputs, engine), valid)
-            for (train, valid), (_, engine) in zip(contest.parts, sample.splits, strict=True)
+            for (train, valid), (_, engine) in zip(selection.parts, sample.splits, strict=True)
         ]
-        rival = Contest(sample, parts)
+        rival = ModelSelection(sample, parts)
         first = rival.enter(members[:1])
-        lead = advantage(sample, *(e[0].margins - sample.offset for e in (first, entries)))
+        lead = sample.advantage(*(e[0].margins - sample.offset for e in (first, entries)))
         pseudo_labels = findings["pseudo_labels"] = bool(wanted) or lead > 2
         if pseudo_labels:
-            contest, entries = rival, first + rival.enter(members[1:])
+            selection, entries = rival, first + rival.enter(members[1:])
 
     for place, entry in enumerate(entries):
-        entries[place] = contest.tune(entry, budget.part(1 / (len(entries) - place)))
-    blend, blend_lines = contest.blend(entries, method)
-    calibration, threshold = contest.decide(blend([entry.margins for entry in entries]))
+        entries[place] = selection.tune(entry, budget.part(1 / (len(entries) - place)))
+    blend, blend_lines = selection.blend(entries, method)
+    blended = sample.scored(sample.held_out, blend([entry.margins for entry in entries]))
+    calibration, threshold = study.task.decision_rule(blended, study.settings.decision)
     weighted = list(zip(entries, blend.weights, strict=True))
     findings["leaderboard"] = [
-        contest.line(e.member.name, e.margins, e.training, e.seconds)
+        selection.line(e.member.name, e.margins, e.training, e.seconds)
         | {"used": weight != 0, "weight": weight}
         for e, weight in weighted
     ] + blend_lines

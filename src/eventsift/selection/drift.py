@@ -10,7 +10,7 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.featurize.engine.evaluator import Engine
 from eventsift.featurize.engine.frames import Frame
-from eventsift.featurize.families.ground import commonest
+from eventsift.featurize.families.context import commonest
 from eventsift.featurize.specs import Node, Spec, make
 from eventsift.learners import Dataset, Setup, learner_class
 from eventsift.selection.inputs import Inputs
@@ -106,7 +106,7 @@ class Adversary:
         return Drift(first.auc, True, roc_curve(first.scored), evidence, repairs)
 
     def _drifts(self, verdict: _Verdict) -> bool:
-        sizes = np.maximum(np.bincount(verdict.scored.labels > 0, minlength=2), 1)
+        sizes = np.maximum(np.bincount(verdict.scored.positive, minlength=2), 1)
         return bool(verdict.auc > 0.5 + max(0.03, 4 * np.sqrt((1 / sizes).sum() / 12)))
 
     def _classify(self, readings: dict[str, Node | None]) -> _Verdict:

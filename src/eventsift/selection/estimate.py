@@ -8,9 +8,9 @@ import numpy as np
 from eventsift.progress import steps
 from eventsift.selection.choose import choose
 from eventsift.selection.drift import Repair
-from eventsift.selection.ensemble import train
-from eventsift.selection.recipe import Recipe
-from eventsift.selection.samples import FOR_MEASURING, Sample
+from eventsift.selection.models.ensemble import train
+from eventsift.selection.models.recipe import Recipe
+from eventsift.selection.samples import Sample
 from eventsift.selection.settings import Budget
 from eventsift.selection.study import Study
 from eventsift.validation.intervals import interval
@@ -42,13 +42,13 @@ class HeldOut:
 
     def measure(self, metric: Metric, seed: int, rows: np.ndarray | slice) -> dict[str, Any]:
         scored = self.scored.take(rows)
-        rungs = {name: replace(scored, scores=s[rows]) for name, s in self.baselines.items()}
+        baselines = {name: replace(scored, scores=s[rows]) for name, s in self.baselines.items()}
         return {
             "estimate": metric(scored),
             "interval": list(interval(metric, scored, seed)),
             "chance": metric.chance(scored),
             "rows": len(np.unique(self.rows[rows])),
-            "baselines": {name: metric(rung) for name, rung in rungs.items()},
+            "baselines": {name: metric(one) for name, one in baselines.items()},
         }
 
 
@@ -83,11 +83,11 @@ def estimate(
 
 def _hold_out(study: Study, split: Split, recipe: Recipe, trained_on: Sample) -> HeldOut:
     ensemble = train(recipe, trained_on, most_bags=None if study.settings.positives_only else 2)
-    sample = Sample(study, FOR_MEASURING, split.valid)
+    sample = Sample(study, study.effort.measuring_size, split.valid)
     in_time = study.hides_by_time(split)
     rows = sample.dataset(recipe.inputs, study.engine if in_time else trained_on.study.engine)
     scored = sample.scored(np.arange(len(sample)), ensemble.scores(rows))
-    flags = None if recipe.threshold is None else scored.scores >= recipe.threshold
+    flags = study.task.flags(scored.scores, recipe.threshold)
     scored = replace(scored, flags=flags, weights=scored.row_weights * split.weights[sample.drawn])
     baselines = {}
     for name, node in recipe.baselines.items():

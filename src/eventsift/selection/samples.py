@@ -8,6 +8,7 @@ import numpy as np
 from eventsift.featurize.engine.digests import uniform
 from eventsift.featurize.engine.evaluator import Engine
 from eventsift.featurize.engine.frames import ROW, UNIT
+from eventsift.featurize.engine.labels import fold_of
 from eventsift.featurize.families.graph import own_traits
 from eventsift.featurize.specs import Node, reads_labels
 from eventsift.learners import Dataset, Graph
@@ -15,37 +16,31 @@ from eventsift.learners.losses import Loss, loss_for
 from eventsift.selection.inputs import Inputs
 from eventsift.selection.study import Labelled, Study
 from eventsift.tables import WEIGHT
+from eventsift.tasks.base import SampleSize
 from eventsift.validation.metrics import Scored
 from eventsift.validation.splits import Split
 
-# At most this many rows in all; this many of the commoner class per rarer one, or else this many.
-type Size = tuple[int, int, int]
-FOR_SEARCH: Size = (60_000, 12, 10_000)
-FOR_CONTEST: Size = (160_000, 30, 50_000)
-FOR_TRAINING: Size = (600_000, 30, 50_000)
-FOR_MEASURING: Size = (300_000, 100, 200_000)
-
 
 class Sample:
-    def __init__(self, study: Study, size: Size, among: np.ndarray | None = None) -> None:
+    def __init__(self, study: Study, size: SampleSize, among: np.ndarray | None = None) -> None:
         """`among` are places in `study.rows`. Groups stay whole; the rarer class is spared."""
         self.study = study
         among = np.arange(len(study.rows)) if among is None else among
         cases = study.cases.take(among)
-        positive = (cases.labels > 0).astype(np.intp)
-        shares = shares_to_keep(np.bincount(positive, minlength=2), size, cases.ranking)
+        positive = cases.positive.astype(np.intp)
+        shares = study.task.shares_to_keep(np.bincount(positive, minlength=2), size)
         self.drawn = np.flatnonzero(uniform(cases.units, study.settings.seed) < shares[positive])
         self.rows, self.cases = study.rows[among[self.drawn]], cases.take(self.drawn)
         self.stands_for = 1 / shares[positive[self.drawn]]
         self.offset = float(np.log(shares[0] / shares[1]))  # Undoes the thinning, in log odds.
 
-        history = study.ground.engine.rows
+        history = study.context.engine.rows
         framed = study.labelled
         if len(framed.rows) > max(2 * len(self.rows), 30_000):
-            framed = Labelled.of(history, self.rows, ranking=cases.ranking)
+            framed = Labelled.of(history, self.rows, study.task)
         self.frame, self.places = framed.frame, np.searchsorted(framed.rows, self.rows)
         self.weights = history.array(WEIGHT)[self.rows] if WEIGHT in history.table else None
-        self.groups = history.array(UNIT)[self.rows].view(np.int64) if cases.ranking else None
+        self.groups = study.task.groups(history.array(UNIT)[self.rows])
         self._columns: dict[tuple[Node, object], np.ndarray] = {}
         self._graphs: dict[Inputs, tuple[np.ndarray, Graph]] = {}
 
@@ -53,12 +48,12 @@ class Sample:
         return len(self.rows)
 
     @cached_property
-    def evidence(self) -> int:
-        return self.cases.evidence()
+    def minority_count(self) -> int:
+        return self.cases.minority_count()
 
     @cached_property
     def splits(self) -> list[tuple[Split, Engine]]:
-        splits = self.study.plan.inner(self.cases)
+        splits = self.study.plan.inner(self.cases, self.study.effort.holdout_cases)
         return [(split, self.study.engine_for(split, self.rows[split.valid])) for split in splits]
 
     @cached_property
@@ -98,9 +93,9 @@ class Sample:
         if not inputs.links:
             return None, None
         if inputs not in self._graphs:
-            ground, entity = self.study.ground, self.study.layout.entity or ""
-            traits = own_traits(ground, list(inputs.features))
-            self._graphs[inputs] = inputs.graph(ground.engine, entity, traits)
+            context, entity = self.study.context, self.study.layout.entity or ""
+            traits = own_traits(context, list(inputs.features))
+            self._graphs[inputs] = inputs.graph(context.engine, entity, traits)
         return self._graphs[inputs]
 
     def dataset(self, inputs: Inputs, engine: Engine) -> Dataset:
@@ -139,13 +134,10 @@ class Sample:
             clusters=cases.units if cases.entities is None else cases.entities,
         )
 
-
-def shares_to_keep(counts: np.ndarray, size: Size, ranking: bool) -> np.ndarray:
-    """The share to keep of negatives and of positives."""
-    most, per_rare, at_least = size
-    if ranking:
-        return np.full(2, min(1.5 * most / max(counts.sum(), 1), 1.0))
-    rare = min(counts.min(), most / 2)
-    common = min(max(per_rare * rare, at_least), most - rare)
-    quotas = np.array([common, rare] if counts[0] >= counts[1] else [rare, common])
-    return np.where(counts > 0, np.minimum(quotas / np.maximum(counts, 1), 1.0), 1.0)
+    def advantage(self, margins: np.ndarray, rival: np.ndarray) -> float:
+        """By how many standard errors held-out margins beat a rival's."""
+        rows = self.held_out
+        folds = fold_of(self.cases.units[rows])
+        parts = [(self.loss(rows[folds == k]), folds == k) for k in np.unique(folds)]
+        gains = np.array([loss(rival[part]) - loss(margins[part]) for loss, part in parts])
+        return float(gains.mean() * np.sqrt(max(len(gains) - 1, 0)) / (gains.std() + 1e-9))

@@ -8,9 +8,11 @@ import numpy as np
 from eventsift.featurize.engine.digests import encode
 from eventsift.featurize.engine.evaluator import Engine
 from eventsift.featurize.engine.frames import UNIT, Frame
-from eventsift.featurize.families import Ground
+from eventsift.featurize.families import SearchContext
+from eventsift.selection.effort import Effort
 from eventsift.selection.settings import Settings
 from eventsift.tables import TIME, Layout
+from eventsift.tasks import Task, task_of
 from eventsift.validation.splits import Cases, Plan, Split
 
 
@@ -22,10 +24,11 @@ class Labelled:
     frame: Frame
 
     @classmethod
-    def of(cls, history: Frame, rows: np.ndarray, *, ranking: bool) -> Labelled:
-        if ranking:  # A candidate's features read its rivals, labelled or not.
-            units = history.array(UNIT)
-            rows = np.flatnonzero(encode(units[rows]).find(units) >= 0)
+    def of(cls, history: Frame, rows: np.ndarray, task: Task) -> Labelled:
+        chosen = np.zeros(len(history), bool)
+        chosen[rows] = True
+        # A candidate's features read its rivals, labelled or not.
+        rows = np.flatnonzero(task.with_rivals(history.array(UNIT), chosen))
         if len(rows) > 0.8 * len(history) and history.timed:  # The history's own frame is quicker.
             rows = np.arange(len(history))
         return cls(rows, history.take(rows))
@@ -33,7 +36,7 @@ class Labelled:
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    ground: Ground  # Its engine sees no label, so all folds share what it computes.
+    context: SearchContext  # Its engine sees no label, so all folds share what it computes.
     plan: Plan
     settings: Settings
     labels: np.ndarray  # Per row of the history; NaN where there is none or it is hidden.
@@ -47,31 +50,49 @@ class Study:
 
     @property
     def layout(self) -> Layout:
-        return self.ground.layout
+        return self.context.layout
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.layout)
+
+    @cached_property
+    def effort(self) -> Effort:
+        engine = self.context.engine
+        longest = max(len(engine.rows), len(engine.events or ()))
+        return Effort.of(self.cases.minority_count(), longest)
+
+    @cached_property
+    def splits(self) -> list[Split]:
+        """Those behind the estimate."""
+        return self.plan.outer(self.cases, self.effort.repeats, self.effort.holdout_cases)
+
+    @property
+    def split_in_words(self) -> str:
+        return self.plan.describe(self.splits, self.cases, self.effort.holdout_cases)
 
     @cached_property
     def engine(self) -> Engine:
-        return self.ground.engine.seeing(self.labels)
+        return self.context.engine.seeing(self.labels)
 
     @cached_property
     def cases(self) -> Cases:
-        engine, entity = self.ground.engine, self.layout.entity
+        engine, entity = self.context.engine, self.layout.entity
         history = engine.rows
         # An entity with one row is new in every split, which tells the user nothing.
-        recurs = entity and (history.timed or self.layout.group)
+        recurs = entity and (history.timed or self.task.ranks)
         own_times = history.array(TIME) if history.timed else None
         everything = Cases(
             self.labels,
             self._units,
             engine.digests(entity, history) if entity and recurs else self.owners,
             own_times if self.starts is None else self.starts,
-            ranking=self.layout.group is not None,
         )
         return everything.take(self.rows)
 
     @property
     def _units(self) -> np.ndarray:
-        return self.ground.engine.rows.array(UNIT) if self.units is None else self.units
+        return self.context.engine.rows.array(UNIT) if self.units is None else self.units
 
     def only(self, rows: np.ndarray) -> Study:
         """The study in which no other row's label exists."""
@@ -105,7 +126,7 @@ class Study:
 
     def hides_by_time(self, split: Split) -> bool:
         """Whether features already read no label before it is due."""
-        in_time = self.reads_earlier_blocks if self.plan.by_start else not self.ground.hindsight
+        in_time = self.reads_earlier_blocks if self.plan.by_start else not self.context.hindsight
         return split.forward and in_time
 
     def engine_for(self, split: Split, hidden: np.ndarray) -> Engine:
@@ -115,6 +136,6 @@ class Study:
         labels, units = self.labels.copy(), self._units
         labels[encode(units[hidden]).find(units) >= 0] = np.nan
         if split.forward:
-            times = self.ground.engine.rows.array(TIME) if self.starts is None else self.starts
+            times = self.context.engine.rows.array(TIME) if self.starts is None else self.starts
             labels[times >= times[hidden].min()] = np.nan
-        return self.ground.engine.seeing(labels)
+        return self.context.engine.seeing(labels)

@@ -15,15 +15,8 @@ from eventsift.serve.compute.frames import RequestFrame
 from eventsift.serve.live.state import LiveState
 from eventsift.serve.requests.cells import Cells
 from eventsift.tables import LABEL
-from eventsift.validation.ranking import rank_in_groups
 
 _LARGEST = np.finfo(np.float32).max
-
-
-def _ranks(scores: np.ndarray, groups: np.ndarray, ties: np.ndarray) -> np.ndarray:
-    if (groups == groups[0]).all():  # The usual request, which need not wait for Polars.
-        return np.lexsort((ties, -scores)).argsort() + 1
-    return rank_in_groups(scores, groups, ties)
 
 
 class Responses:
@@ -32,7 +25,7 @@ class Responses:
         inputs = self._ensemble.recipe.inputs
         nothing = np.empty((0, len(live.scoring.inputs)), np.float32)
         self._blank = inputs.from_matrix(live.engine, nothing, None)
-        self.last = "rank" if self._ensemble.recipe.threshold is None else "flag"
+        self.last = live.model.task.decision_column
         self.keys = {k: f"{k}_key" if k in ("score", self.last) else k for k in live.layout.keys}
 
     def dataset(self, frame: RequestFrame) -> Dataset:
@@ -55,10 +48,7 @@ class Responses:
             columns[name] = given if plain else cells.columns[cells.find(key)]
         scores = self._ensemble.scores(self.dataset(frame))
         threshold = self._ensemble.recipe.threshold
-        if threshold is None:
-            last = _ranks(scores, frame.array(UNIT), frame.array(ROW))
-        else:
-            last = (scores >= threshold).astype(np.int8)
+        last = self._live.model.task.decide(scores, threshold, frame.array(UNIT), frame.array(ROW))
         columns |= {"score": scores.tolist(), self.last: last.tolist()}
         if reasons:
             rows = frame.table.with_columns(pl.lit(None, pl.Float32).alias(LABEL))

@@ -17,8 +17,8 @@ from eventsift.learners import Dataset, Setup
 from eventsift.learners.targets import gain_of
 from eventsift.pipeline.large.backend import Block, Partitions, Received
 from eventsift.progress import say
-from eventsift.selection.ensemble import Ensemble
-from eventsift.selection.recipe import Member, Recipe
+from eventsift.selection.models.ensemble import Ensemble
+from eventsift.selection.models.recipe import Member, Recipe
 from eventsift.selection.samples import Sample
 from eventsift.selection.study import Study
 from eventsift.spark.cluster import on_spark
@@ -39,7 +39,7 @@ def _can_train(member: Member, study: Study) -> bool:
     if member.learner != "xgboost" or study.settings.positives_only:
         return False
     # XGBoost weighs whole groups when it ranks, and its Spark ranker can only pass weights of rows.
-    ranks = study.layout.group and member.params.get("objective", "rank:").startswith("rank:")
+    ranks = study.task.ranks and member.params.get("objective", "rank:").startswith("rank:")
     return not (ranks and study.layout.weight)
 
 

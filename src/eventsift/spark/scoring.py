@@ -24,6 +24,7 @@ from eventsift.spark.session import opened
 from eventsift.spark.shipping import Shipped
 from eventsift.spark.writing import Destination, result
 from eventsift.tables import LABEL, Source
+from eventsift.tasks import task_of
 
 
 def predict(
@@ -56,7 +57,9 @@ def predict(
         def score(engine: Worker, frame: Frame) -> pl.DataFrame:
             ensemble, asked = shipped.value.ensemble, frame.table
             scores, keys = ensemble.scores(ensemble.dataset(engine, frame)), typed_keys(asked)
-            table = results.scores_table(keys, asked, scores, ensemble.recipe.threshold)
+            table = results.scores_table(
+                task_of(layout), keys, asked, scores, ensemble.recipe.threshold
+            )
             table = results.shaped(table.with_columns(asked[ORIGIN]), asked, layout, format, top)
             if ORIGIN not in table:  # A list stands where its group's first row stood.
                 table = table.with_columns(asked[ORIGIN].filter(asked[UNIT].is_first_distinct()))

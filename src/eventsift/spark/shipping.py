@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from eventsift.learners import Setup
-from eventsift.selection.ensemble import Ensemble
+from eventsift.selection.models.ensemble import Ensemble
 
 
 @dataclass(frozen=True, eq=False)

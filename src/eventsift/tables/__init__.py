@@ -8,6 +8,7 @@ from eventsift.tables.cells.durations import (
     format_duration,
     parse_duration,
 )
+from eventsift.tables.cells.labels import is_positive
 from eventsift.tables.cells.values import as_number, as_text
 from eventsift.tables.files.formats import is_table, stem
 from eventsift.tables.files.reading import Source, read_table, sources_in
@@ -43,6 +44,7 @@ __all__ = [
     "describe_duration",
     "find_column",
     "format_duration",
+    "is_positive",
     "is_table",
     "learn_layout",
     "listing",

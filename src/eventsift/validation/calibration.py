@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from eventsift.tables import is_positive
 from eventsift.validation.curves import weighted_mean
 
 _LEAST_SLOPE = 1e-3  # Per standard deviation: flat to the eye, yet the order survives.
@@ -26,7 +27,7 @@ class Calibration:
         cls, margins: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None
     ) -> Self:
         """Fit on held-out margins. Weight thinned rows by how many rows each stands for."""
-        positive = labels > 0
+        positive = is_positive(labels)
         weights = _in_cases(positive, np.ones(len(labels)) if weights is None else weights)
         if not weights.any():
             return cls()

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from eventsift.tables import is_positive
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -54,7 +56,7 @@ class ScoreLevels:
     def __init__(self, labels: np.ndarray, scores: np.ndarray) -> None:
         ascending, level = np.unique(scores, return_inverse=True)
         self.scores = ascending[::-1]
-        self._cells = 2 * (len(ascending) - level) + (labels > 0)
+        self._cells = 2 * (len(ascending) - level) + is_positive(labels)
 
     def curve(self, weights: np.ndarray) -> Curve:
         totals = np.bincount(self._cells, weights, minlength=2 * len(self.scores) + 2)

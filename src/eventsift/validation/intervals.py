@@ -63,7 +63,7 @@ def _independent_cases(metric: Metric, scored: Scored, clusters: np.ndarray) -> 
     """How many clusters the metric rests on: for a classifier, those of the rarer class."""
     if metric.ranking:
         return int(clusters.max()) + 1
-    positive = scored.labels > 0
+    positive = scored.positive
     counts = [np.count_nonzero(np.bincount(clusters[side])) for side in (positive, ~positive)]
     rarer = min(int(count) for count in counts if count)
     return min(rarer, metric.cutoff) if metric.kind == "precision" else rarer
@@ -105,7 +105,7 @@ def _sampling_shares(rivals: Sequence[Scored], clusters: np.ndarray) -> np.ndarr
     if len(clusters) <= _ROWS_PER_STRATUM:
         return np.ones(len(sizes))
     stratum = np.zeros(len(sizes), dtype=np.int64)
-    stratum[clusters[rivals[0].labels > 0]] = 1
+    stratum[clusters[rivals[0].positive]] = 1
     for rival in rivals:
         stratum[clusters[np.argpartition(rival.scores, -_TOP_ROWS)[-_TOP_ROWS:]]] |= 2
     # Larger clusters carry more of the variance, so they are the likelier to be kept.

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from eventsift.errors import InputError
+from eventsift.tables import is_positive
 from eventsift.validation.curves import ScoreLevels, weighted_mean
 from eventsift.validation.ranking import RankedGroups, rank_in_groups
 
@@ -49,6 +50,10 @@ class Scored:
     def take(self, rows: np.ndarray | slice) -> Self:
         columns = {name: values[rows] for name, values in vars(self).items() if values is not None}
         return replace(self, **columns)
+
+    @property
+    def positive(self) -> np.ndarray:
+        return is_positive(self.labels)
 
     @property
     def row_weights(self) -> np.ndarray:
@@ -103,7 +108,7 @@ class Metric:
         """The metric as a function of the rows' weights, with all sorting done beforehand."""
         if self.ranking:
             return self._mean_over_groups(scored)
-        positive = scored.labels > 0
+        positive = scored.positive
         if self.kind == "logloss":
             losses = _log_losses(positive, scored.scores)
             return lambda weights: weighted_mean(losses, weights)
@@ -127,7 +132,7 @@ class Metric:
         """What random scores would get, or the best that knowing only the base rate would."""
         if self.ranking:
             return self._mean_over_groups(scored, shuffled=True)(scored.row_weights)
-        rate = weighted_mean(scored.labels > 0, scored.row_weights)
+        rate = weighted_mean(scored.positive, scored.row_weights)
         return {
             "auc": 0.5,
             "ap": rate,

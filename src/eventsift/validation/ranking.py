@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from eventsift.tables import is_positive
 from eventsift.validation.curves import ratio
 
 
@@ -40,7 +41,7 @@ class RankedGroups:
 
     def average_precision(self, shuffled: bool = False) -> np.ndarray:
         """NaN for a group with nothing relevant."""
-        hit = self._labels > 0
+        hit = is_positive(self._labels)
         relevant = self._sum(hit)
         if shuffled:
             others = ratio(relevant - 1, self._sizes - 1)[self._group]

@@ -7,13 +7,11 @@ import numpy as np
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import encode, uniform
-from eventsift.tables import describe_duration
+from eventsift.tables import describe_duration, is_positive
 
 Method = Literal["time", "folds", "entities"]
 FOLDS = 5
-ENOUGH = 200  # Cases of the rarer class with which one holdout measures well enough.
 _MIN_MET = 0.15  # The share of the rarer class that a split in time must train on.
-FEW = 50  # Below this many in all, the folds are repeated.
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,15 +22,18 @@ class Cases:
     units: np.ndarray  # Rows of one unit stay on one side.
     entities: np.ndarray | None = None
     times: np.ndarray | None = None
-    ranking: bool = False
 
     def take(self, rows: np.ndarray) -> Self:
         arrays = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
         return replace(self, **arrays)
 
-    def evidence(self, rows: np.ndarray | slice = slice(None)) -> int:
+    @property
+    def positive(self) -> np.ndarray:
+        return is_positive(self.labels)
+
+    def minority_count(self, rows: np.ndarray | slice = slice(None)) -> int:
         """How many independent cases of the rarer class there are."""
-        positive, units = self.labels[rows] > 0, self.units[rows]
+        positive, units = is_positive(self.labels[rows]), self.units[rows]
         return min(len(encode(units[positive])), len(encode(units[~positive])))
 
 
@@ -61,25 +62,20 @@ class Plan:
     folds: int | None = None
     repeats: int | None = None
     seed: int = 0
-    whole: str | None = None  # What a unit is, where its rows repeat one case.
+    whole: str | None = None  # What a unit is called, where it is more than a row or an entity.
     by_start: bool = False  # Whether a row's time is that at which its unit began.
     inner_method: Method | None = None  # For choices, where only the estimate is made in time.
 
-    def outer(self, cases: Cases) -> list[Split]:
-        """One holdout where that holds enough cases, and otherwise several."""
+    def outer(self, cases: Cases, repeats: int, enough: int) -> list[Split]:
+        """One holdout where that holds `enough` cases of the rarer class, and otherwise several."""
         usual = 3 if self.method == "time" else FOLDS
-        repeats = self.repeats or (2 if cases.evidence() < FEW else 1)
-        splits = self._splits(cases, self.folds or usual, repeats)
+        splits = self._splits(cases, self.folds or usual, self.repeats or repeats)
         if not splits:
             raise InputError(self._too_few(cases))
-        chosen_by_user = self.folds or self.repeats
-        return (
-            splits[:1]
-            if cases.evidence(splits[0].valid) >= ENOUGH and not chosen_by_user
-            else splits
-        )
+        is_enough = cases.minority_count(splits[0].valid) >= enough
+        return splits[:1] if is_enough and not (self.folds or self.repeats) else splits
 
-    def inner(self, cases: Cases) -> list[Split]:
+    def inner(self, cases: Cases, enough: int) -> list[Split]:
         """The splits on which choices are made. There may be none if labels are very few."""
         plan = replace(self, method=self.method_for_choices, seed=self.seed + 1)
         if self.delay and cases.times is not None:
@@ -88,8 +84,9 @@ class Plan:
         splits = plan._splits(cases, 2 if plan.method == "time" else 4, 1)
         if not splits and self.method == "time":
             splits = replace(plan, method="folds")._splits(cases, 4, 1)
-        evidence = cases.evidence(splits[0].valid) if splits else 0
-        return splits[: 1 if evidence >= 50 * ENOUGH else 2 if evidence >= 10 * ENOUGH else None]
+        # Many choices are made on these rows, so they need far more cases than one measurement.
+        held = cases.minority_count(splits[0].valid) if splits else 0
+        return splits[: 1 if held >= 50 * enough else 2 if held >= 10 * enough else None]
 
     @property
     def method_for_choices(self) -> Method:
@@ -108,18 +105,24 @@ class Plan:
                 "shorter --label-delay, or use --split folds."
             )
         return (
-            f"There are too few labels to validate on: the rarer class has {cases.evidence()} "
-            "cases, and at least 5 are needed. Label more rows."
+            f"There are too few labels to validate on: the rarer class has "
+            f"{cases.minority_count()} cases, and at least 5 are needed. Label more rows."
         )
 
     def _splits(self, cases: Cases, count: int, repeats: int) -> list[Split]:
         if self.method == "time":
             # A model that has met hardly any cases says little of one that has met them all.
-            least = _MIN_MET * cases.evidence()
-            splits = [s for s in self._forward(cases, count) if cases.evidence(s.train) >= least]
+            least = _MIN_MET * cases.minority_count()
+            splits = [
+                s for s in self._forward(cases, count) if cases.minority_count(s.train) >= least
+            ]
         else:
             splits = [s for repeat in range(repeats) for s in self._folded(cases, count, repeat)]
-        return [s for s in splits if cases.evidence(s.train) >= 2 and cases.evidence(s.valid) >= 1]
+        return [
+            s
+            for s in splits
+            if cases.minority_count(s.train) >= 2 and cases.minority_count(s.valid) >= 1
+        ]
 
     def _folded(self, cases: Cases, count: int, repeat: int) -> list[Split]:
         units, salt = cases.units, 1000 * self.seed + repeat
@@ -127,7 +130,7 @@ class Plan:
             share = 1.0 if self.method == "entities" else self.new_share or 0.0
             units = np.where(uniform(cases.entities, salt + 500) < share, cases.entities, units)
         codes = encode(units)
-        positive = np.bincount(codes.rows, cases.labels > 0) > 0
+        positive = np.bincount(codes.rows, cases.positive) > 0
         # Dealt like cards, the positive units first, so that every fold gets its share.
         fold = np.empty(len(codes), np.int64)
         fold[np.lexsort((uniform(codes.keys, salt), ~positive))] = np.arange(len(codes)) % count
@@ -166,7 +169,7 @@ class Plan:
         rows = np.flatnonzero(train), np.flatnonzero(valid)
         return Split(*rows, later, new, weights, forward=bool(later.all()))
 
-    def describe(self, splits: list[Split], cases: Cases) -> str:
+    def describe(self, splits: list[Split], cases: Cases, enough: int) -> str:
         """One sentence on which split was used, and why."""
         if self.method == "time":
             how = "the last block" if len(splits) == 1 else f"each of the last {len(splits)} blocks"
@@ -185,12 +188,11 @@ class Plan:
             if len(splits) > 1:
                 repeats = -(-len(splits) // folds)
                 how += f" ({folds}, repeated {repeats} times)" if repeats > 1 else f" ({folds})"
-            unit = "group" if cases.ranking else None
-            if whole := "entity" if self.method == "entities" else self.whole or unit:
+            if whole := "entity" if self.method == "entities" else self.whole:
                 how += f", keeping each {whole} whole"
             why = "the rows have no time" if cases.times is None else "time is not used to split"
         if len(splits) > 1 and not (self.folds or self.repeats):
-            why += f" and one holdout would have under {ENOUGH} cases of the rarer class"
+            why += f" and one holdout would have under {enough} cases of the rarer class"
         mix = f", with {self.new_share:.0%} new entities as in the test" if self.new_share else ""
         return f"{how}{mix}, because {why}."
 

@@ -1,7 +1,6 @@
 """Evaluates a graph of specs on some rows, against a history."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import TypeGuard
 
@@ -23,6 +22,7 @@ from eventsift.featurize.engine.scopes import OtherFolds, Scope, Whole
 from eventsift.featurize.engine.sweep import Memory
 from eventsift.featurize.engine.values import Value, Values
 from eventsift.featurize.specs import Node, Spec, columns_of, formula, walk
+from eventsift.parallel import parallel_map
 from eventsift.progress import steps
 from eventsift.tables import LABEL
 
@@ -95,11 +95,7 @@ class Engine(Values):
     def _parallel_map[T](self, run: Callable[..., T], jobs: list, title: str, rows: int) -> list[T]:
         if self.threads == 1 or max(rows, len(self.events or ())) < 2000:
             return [run(job) for job in jobs]
-        pool = ThreadPoolExecutor(self.threads)
-        try:
-            return list(steps(pool.map(run, jobs), title, len(jobs)))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        return list(steps(parallel_map(run, jobs, self.threads), title, len(jobs)))
 
     def _evaluate(self, node: Node, frame: Frame) -> Value:
         if isinstance(node, str):

@@ -53,7 +53,7 @@ class Swept(Scope):
 
     @classmethod
     def of(cls, engine: Values, spec: Spec, frame: Frame, memory: Memory | None) -> Self:
-        def line_up() -> Sweep:
+        def candidates() -> Sweep:
             asked, source = engine.codes(spec.by, frame), engine.source(spec, frame)
             own = source is frame and spec.key == spec.by
             codes = asked.rows if own else asked.find(engine.key(spec.key, source))
@@ -61,7 +61,7 @@ class Swept(Scope):
             return Sweep.of(asked, engine.timeline(frame), codes, events_at, saved)
 
         key = "sweep", spec.source, spec.key, spec.by
-        return cls(engine, spec, frame, engine.once(frame, key, spec.by + spec.key, line_up))
+        return cls(engine, spec, frame, engine.once(frame, key, spec.by + spec.key, candidates))
 
     def _once[T](self, name: object, compute: Callable[[], T]) -> T:
         spec = self.spec
@@ -73,7 +73,7 @@ class Swept(Scope):
         if not self.spec.of:
             return np.ones(len(self.sweep.times))
         values = input_of(self.engine, self.spec, self.source)
-        return self.sweep.line_up(input_name(self.spec), values)
+        return self.sweep.candidates(input_name(self.spec), values)
 
     def now(self) -> np.ndarray:
         return self.sweep.now
@@ -96,12 +96,12 @@ class Swept(Scope):
     def distinct(self) -> np.ndarray:
         assert self.spec.window
 
-        def line_up() -> np.ndarray:
+        def candidates() -> np.ndarray:
             if self.sweep.saved.memory:
                 return encode(as_digests(self.lined())).rows
             return take(self.engine.codes(self.spec.of, self.source).rows, self.sweep.rows)
 
-        codes = self._once("lined codes", line_up)
+        codes = self._once("lined codes", candidates)
         zeros = np.zeros(codes.max(initial=0) + 1, np.int32)
         return self.sweep.distinct(codes, zeros, self.spec.window)
 

@@ -141,7 +141,7 @@ class Sweep:
             window = self._window = over, self.locate(self.now, over)
         return window[1]
 
-    def line_up(self, name: str, values: np.ndarray) -> np.ndarray:
+    def candidates(self, name: str, values: np.ndarray) -> np.ndarray:
         """A value per event, from memory and the new events, in the sweep's order."""
         if memory := self.saved.memory:
             values = np.concatenate([memory[f"values {name}"][self.saved.events], values])

@@ -11,12 +11,12 @@ from eventsift.featurize.families import (
     ranking,
     within_row,
 )
-from eventsift.featurize.families.ground import Focus, Ground
+from eventsift.featurize.families.context import SearchContext, SearchState
 from eventsift.featurize.specs import Node
 
-__all__ = ["FAMILIES", "Focus", "Ground"]
+__all__ = ["FAMILIES", "SearchContext", "SearchState"]
 
-FAMILIES: dict[str, Callable[[Ground, Focus], Iterator[Node]]] = {
+FAMILIES: dict[str, Callable[[SearchContext, SearchState], Iterator[Node]]] = {
     "within a row": within_row.propose,
     "arithmetic": within_row.propose_arithmetic,
     "history": history.propose,

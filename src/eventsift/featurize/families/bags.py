@@ -2,7 +2,14 @@
 
 from collections.abc import Iterator
 
-from eventsift.featurize.families.ground import Focus, Ground, Survey, commonest, in_turns, parts
+from eventsift.featurize.families.context import (
+    SearchContext,
+    SearchState,
+    TableStats,
+    commonest,
+    in_turns,
+    parts,
+)
 from eventsift.featurize.kinds.bag_labels import RATE_PARTS
 from eventsift.featurize.kinds.text import split_words
 from eventsift.featurize.specs import Node, Spec, make
@@ -11,8 +18,8 @@ TOP_VALUES = 12
 TOP_FACTORS = 8
 
 
-def propose(ground: Ground, focus: Focus) -> Iterator[Node]:
-    rows, log = ground.rows, ground.events
+def propose(context: SearchContext, state: SearchState) -> Iterator[Node]:
+    rows, log = context.rows, context.events
     bags: list[Node] = [*rows.named("set"), *(make("words", name) for name in _worded(rows))]
     bags += [make("trigrams", name) for name in rows.spelled if rows.distinct(name) > 100][:3]
     streams: list[Iterator[Node]] = [
@@ -20,17 +27,17 @@ def propose(ground: Ground, focus: Focus) -> Iterator[Node]:
         (make("size", name) for name in rows.named("set")),
     ]
     if log is not None:
-        keys = ground.log_keys(focus)
-        streams.append(_shares(ground, log, keys))
+        keys = context.log_keys(state)
+        streams.append(_shares(context, log, keys))
         if log.frame.timed:
-            streams.append(_sequences(ground, log, keys))
-        if ground.whole_log:
-            worded = [make("words", n) for n in _worded(log) if n != ground.layout.entity]
+            streams.append(_sequences(context, log, keys))
+        if context.whole_log:
+            worded = [make("words", n) for n in _worded(log) if n != context.layout.entity]
             steps = [
-                _step(ground, key) for key in keys if log.frame.timed and log.distinct(key) < 300
+                _step(context, key) for key in keys if log.frame.timed and log.distinct(key) < 300
             ]
             sources = [*worded, *keys, *log.named("set"), *steps[:2]]
-            bags += [ground.profile("bag", source) for source in sources]
+            bags += [context.profile("bag", source) for source in sources]
     yield from (make("linear_score", bag) for bag in bags)
     yield from in_turns(in_turns(*map(_pooled, bags)), *streams)
 
@@ -40,40 +47,40 @@ def _pooled(bag: Node) -> Iterator[Node]:
     return in_turns(iter(rates), iter(parts(make("factors", bag), TOP_FACTORS)))
 
 
-def _worded(survey: Survey) -> list[str]:
+def _worded(stats: TableStats) -> list[str]:
     def has_words(name: str) -> bool:
-        lengths = split_words(survey.sample.table[name].drop_nulls().head(500)).list.len()
-        return survey.distinct(name) > 20 and (lengths > 1).sum() > 0.2 * len(lengths)
+        lengths = split_words(stats.sample.table[name].drop_nulls().head(500)).list.len()
+        return stats.distinct(name) > 20 and (lengths > 1).sum() > 0.2 * len(lengths)
 
-    letters = [n for n in survey.spelled if survey.sample.table[n].str.contains(r"\p{L}").any()]
+    letters = [n for n in stats.spelled if stats.sample.table[n].str.contains(r"\p{L}").any()]
     return [name for name in letters if has_words(name)]
 
 
-def _top_words(survey: Survey, name: str) -> list[str]:
-    return commonest(split_words(survey.sample.table[name]).explode(), TOP_VALUES)
+def _top_words(stats: TableStats, name: str) -> list[str]:
+    return commonest(split_words(stats.sample.table[name]).explode(), TOP_VALUES)
 
 
-def _step(ground: Ground, key: Node) -> Spec:
-    return make("transition", key, by=(ground.layout.entity,))
+def _step(context: SearchContext, key: Node) -> Spec:
+    return make("transition", key, by=(context.layout.entity,))
 
 
-def _shares(ground: Ground, log: Survey, keys: list[Node]) -> Iterator[Node]:
+def _shares(context: SearchContext, log: TableStats, keys: list[Node]) -> Iterator[Node]:
     def of(key: Node) -> Iterator[Node]:
         for value in log.commonest(key, TOP_VALUES):
             if log.values(flag := make("equals", key, arg=value)).mean() > 0.01:
-                yield ground.profile("mean", flag)
+                yield context.profile("mean", flag)
 
     def words_of(name: str) -> Iterator[Node]:
         return (
-            ground.profile("mean", make("has_word", name, arg=w)) for w in _top_words(log, name)
+            context.profile("mean", make("has_word", name, arg=w)) for w in _top_words(log, name)
         )
 
-    worded = [name for name in _worded(log) if name != ground.layout.entity]
+    worded = [name for name in _worded(log) if name != context.layout.entity]
     return in_turns(*map(of, keys), *map(words_of, worded))
 
 
-def _sequences(ground: Ground, log: Survey, keys: list[Node]) -> Iterator[Node]:
-    profile, entity = ground.profile, ground.layout.entity or ""
+def _sequences(context: SearchContext, log: TableStats, keys: list[Node]) -> Iterator[Node]:
+    profile, entity = context.profile, context.layout.entity or ""
     for key in keys:
         yield profile("mean", make("changed", key, by=(entity,)))
     for pause in log.windows((entity,))[:3]:
@@ -81,4 +88,4 @@ def _sequences(ground: Ground, log: Survey, keys: list[Node]) -> Iterator[Node]:
         yield profile("sum", starts_session)
         yield profile("mean", starts_session)
     for key in keys[:4]:
-        yield profile("entropy", _step(ground, key))
+        yield profile("entropy", _step(context, key))

@@ -3,85 +3,85 @@
 from collections.abc import Iterator
 
 from eventsift.errors import InputError
-from eventsift.featurize.families.ground import Focus, Ground, in_turns, parts
+from eventsift.featurize.families.context import SearchContext, SearchState, in_turns, parts
 from eventsift.featurize.kinds.bag_labels import RATE_PARTS
 from eventsift.featurize.kinds.bag_pooling import FACTORS
 from eventsift.featurize.specs import Node, Spec, columns_in_turn, columns_of, make, reads_labels
 
 
-def propose(ground: Ground, focus: Focus) -> Iterator[Node]:
-    if ground.events is None:
+def propose(context: SearchContext, state: SearchState) -> Iterator[Node]:
+    if context.events is None:
         return
-    shared = [key for key in ground.log_keys(focus) if ground.events.distinct(key) > 20]
-    streams = [_crowding(ground, key) for key in shared]
-    if ground.layout.counterpart:
-        streams = [_degrees(ground), *streams]
-    if ground.engine.entities is not None:
-        traits = _traits(ground, focus)
-        streams += [_sharers(ground, key, traits) for key in shared[:3] if focus.round]
-        for links in counterpart_bags(ground):
-            yield from _neighbours(ground, links, traits)
+    shared = [key for key in context.log_keys(state) if context.events.distinct(key) > 20]
+    streams = [_crowding(context, key) for key in shared]
+    if context.layout.counterpart:
+        streams = [_degrees(context), *streams]
+    if context.engine.entities is not None:
+        traits = _traits(context, state)
+        streams += [_sharers(context, key, traits) for key in shared[:3] if state.round]
+        for links in counterpart_bags(context):
+            yield from _neighbours(context, links, traits)
     yield from in_turns(*streams)
 
 
-def counterpart_bags(ground: Ground) -> list[Spec]:
+def counterpart_bags(context: SearchContext) -> list[Spec]:
     """Whom the entity names, and who names it."""
-    entity, other = ground.layout.entity, ground.layout.counterpart
+    entity, other = context.layout.entity, context.layout.counterpart
     if not (entity and other):
         return []
-    return [ground.profile("bag", other), ground.profile("bag", entity, on=(other,))]
+    return [context.profile("bag", other), context.profile("bag", entity, on=(other,))]
 
 
-def link_bags(ground: Ground, winners: list[Node]) -> tuple[Node, ...]:
+def link_bags(context: SearchContext, winners: list[Node]) -> tuple[Node, ...]:
     """The edges of the graph for message passing: counterparts, or else shared values."""
-    if ground.engine.entities is None or ground.events is None:
+    if context.engine.entities is None or context.events is None:
         raise InputError(
             "The learner 'gnn' needs a graph: entities without a time of their own, and a log "
             "given with --entity and --events. Choose another learner."
         )
-    keys = ground.log_keys(Focus(0, [], [], winners, columns_in_turn(winners)))
-    shared = [key for key in keys if ground.events.distinct(key) > 20] or keys
-    return tuple(counterpart_bags(ground) or [ground.profile("bag", key) for key in shared[:2]])
+    keys = context.log_keys(SearchState(0, [], [], winners, columns_in_turn(winners)))
+    shared = [key for key in keys if context.events.distinct(key) > 20] or keys
+    return tuple(counterpart_bags(context) or [context.profile("bag", key) for key in shared[:2]])
 
 
-def own_traits(ground: Ground, features: list[Node]) -> list[Node]:
+def own_traits(context: SearchContext, features: list[Node]) -> list[Node]:
     """The features that read no label and that unlabelled entities have too."""
-    of_labelled = set(ground.layout.own_rows) - {ground.layout.entity}
+    of_labelled = set(context.layout.own_rows) - {context.layout.entity}
     return [f for f in features if not reads_labels(f) and not columns_of([f]) & of_labelled]
 
 
-def _traits(ground: Ground, focus: Focus) -> list[Node]:
+def _traits(context: SearchContext, state: SearchState) -> list[Node]:
     """Features that every entity has, labelled or not: from the log and the side tables."""
-    joined = [name for name in ground.rows.named("number") if name not in ground.layout.own_rows]
-    rolled = [w for w in focus.winners if isinstance(w, Spec) and w.whole and not reads_labels(w)]
-    joined.sort(key=lambda name: focus.numbers.index(name) if name in focus.numbers else 99)
-    return list(dict.fromkeys([make("log", ground.profile("count")), *joined[:12], *rolled[:4]]))
+    joined = [name for name in context.rows.named("number") if name not in context.layout.own_rows]
+    rolled = [w for w in state.winners if isinstance(w, Spec) and w.whole and not reads_labels(w)]
+    joined.sort(key=lambda name: state.numbers.index(name) if name in state.numbers else 99)
+    return list(dict.fromkeys([make("log", context.profile("count")), *joined[:12], *rolled[:4]]))
 
 
-def _crowding(ground: Ground, key: Node) -> Iterator[Node]:
-    whole = ground.whole_log
-    crowd = make("distinct", ground.layout.entity or "", by=(key,), whole=whole)
+def _crowding(context: SearchContext, key: Node) -> Iterator[Node]:
+    whole = context.whole_log
+    crowd = make("distinct", context.layout.entity or "", by=(key,), whole=whole)
     per = (key,) if whole else ()
-    yield ground.profile("mean", make("log", crowd), per=per)
-    yield ground.profile("mean", make("at_most", crowd, arg=1), per=per)
-    yield ground.profile("mean", make("log", make("count", by=(key,), whole=whole)))
+    yield context.profile("mean", make("log", crowd), per=per)
+    yield context.profile("mean", make("at_most", crowd, arg=1), per=per)
+    yield context.profile("mean", make("log", make("count", by=(key,), whole=whole)))
     yield from (
-        ground.profile(kind, make("log", crowd), per=per) for kind in ("most", "least", "spread")
+        context.profile(kind, make("log", crowd), per=per) for kind in ("most", "least", "spread")
     )
 
 
-def _degrees(ground: Ground) -> Iterator[Node]:
-    entity, other = ground.layout.entity or "", ground.layout.counterpart or ""
-    incoming = ground.profile("distinct", entity, on=(other,))
+def _degrees(context: SearchContext) -> Iterator[Node]:
+    entity, other = context.layout.entity or "", context.layout.counterpart or ""
+    incoming = context.profile("distinct", entity, on=(other,))
     yield incoming
-    yield ground.profile("count", on=(other,))
-    yield make("ratio", incoming, ground.profile("distinct", other), arg=1)
-    answered = make("count", by=(other, entity), on=(entity, other), whole=ground.whole_log)
-    yield ground.profile("mean", make("above", answered, arg=0))
+    yield context.profile("count", on=(other,))
+    yield make("ratio", incoming, context.profile("distinct", other), arg=1)
+    answered = make("count", by=(other, entity), on=(entity, other), whole=context.whole_log)
+    yield context.profile("mean", make("above", answered, arg=0))
 
 
-def _neighbours(ground: Ground, links: Spec, traits: list[Node]) -> Iterator[Node]:
-    by = (ground.layout.entity,)
+def _neighbours(context: SearchContext, links: Spec, traits: list[Node]) -> Iterator[Node]:
+    by = (context.layout.entity,)
     yield from parts(make("value_rates", links, by=by, arg=1), len(RATE_PARTS))
     yield from parts(make("value_rates", links), len(RATE_PARTS))
     yield make("linear_score", links)
@@ -93,5 +93,5 @@ def _neighbours(ground: Ground, links: Spec, traits: list[Node]) -> Iterator[Nod
     yield from parts(make("factors", links), FACTORS)
 
 
-def _sharers(ground: Ground, key: Node, traits: list[Node]) -> Iterator[Node]:
-    return (make("sharers_mean", ground.profile("bag", key), trait) for trait in traits)
+def _sharers(context: SearchContext, key: Node, traits: list[Node]) -> Iterator[Node]:
+    return (make("sharers_mean", context.profile("bag", key), trait) for trait in traits)

@@ -3,41 +3,41 @@
 from collections.abc import Iterator
 from itertools import permutations
 
-from eventsift.featurize.families.ground import Focus, Ground, Key, in_turns
+from eventsift.featurize.families.context import Key, SearchContext, SearchState, in_turns
 from eventsift.featurize.specs import Node, make
 
 
-def propose(ground: Ground, focus: Focus) -> Iterator[Node]:
-    singles = [(key,) for key in ground.rows.keys]
-    if not ground.timed:
-        yield from in_turns(*(counts(ground, key) for key in focus.keys))
-        keys = [key[0] for key in focus.keys if len(key) == 1][:8]
+def propose(context: SearchContext, state: SearchState) -> Iterator[Node]:
+    singles = [(key,) for key in context.rows.keys]
+    if not context.timed:
+        yield from in_turns(*(counts(context, key) for key in state.keys))
+        keys = [key[0] for key in state.keys if len(key) == 1][:8]
         for wide, narrow in permutations(keys, 2):
-            pair = ground.over_rows("count", by=(wide, narrow))
-            yield make("ratio", pair, ground.over_rows("count", by=(wide,)), arg=1)
+            pair = context.over_rows("count", by=(wide, narrow))
+            yield make("ratio", pair, context.over_rows("count", by=(wide,)), arg=1)
         return
     # The busiest ids act even where their labels do not agree, so they are always tried.
-    keys_tried = list(dict.fromkeys(singles[:3] + focus.keys))
+    keys_tried = list(dict.fromkeys(singles[:3] + state.keys))
     pairs = [(a, b) for (a,) in singles[:2] for (b,) in singles[:6] if a != b]
     yield from in_turns(
-        in_turns(*(_activity(ground, key) for key in keys_tried)),
-        in_turns(*(_amounts(ground, key, focus) for key in keys_tried)),
-        in_turns(*(_variety(ground, key, focus) for key in keys_tried)),
-        in_turns(*(_activity(ground, key) for key in pairs if focus.round)),
+        in_turns(*(_activity(context, key) for key in keys_tried)),
+        in_turns(*(_amounts(context, key, state) for key in keys_tried)),
+        in_turns(*(_variety(context, key, state) for key in keys_tried)),
+        in_turns(*(_activity(context, key) for key in pairs if state.round)),
     )
 
 
-def counts(ground: Ground, key: Key) -> Iterator[Node]:
-    yield ground.over_rows("count", by=key)
+def counts(context: SearchContext, key: Key) -> Iterator[Node]:
+    yield context.over_rows("count", by=key)
     for part in key if len(key) > 1 else ():
-        wider = ground.over_rows("count", by=tuple(other for other in key if other != part))
-        yield make("ratio", ground.over_rows("count", by=key), wider, arg=1)
+        wider = context.over_rows("count", by=tuple(other for other in key if other != part))
+        yield make("ratio", context.over_rows("count", by=key), wider, arg=1)
 
 
-def _activity(ground: Ground, key: Key) -> Iterator[Node]:
-    past, windows = ground.over_rows, ground.rows.windows(key)
+def _activity(context: SearchContext, key: Key) -> Iterator[Node]:
+    past, windows = context.over_rows, context.rows.windows(key)
     yield past("gap", by=key)
-    if ground.hindsight:
+    if context.hindsight:
         yield past("next_gap", by=key, whole=True)
         yield past("count", by=key, whole=True)
     # A share of all rows stays level as history grows, where a count would only climb.
@@ -54,15 +54,15 @@ def _activity(ground: Ground, key: Key) -> Iterator[Node]:
     yield past("against_usual", past("gap", by=key), by=key)
 
 
-def _amounts(ground: Ground, key: Key, focus: Focus) -> Iterator[Node]:
-    past, windows = ground.over_rows, ground.rows.windows(key)
+def _amounts(context: SearchContext, key: Key, state: SearchState) -> Iterator[Node]:
+    past, windows = context.over_rows, context.rows.windows(key)
 
     def of(number: Node) -> Iterator[Node]:
         unusual = past("against_usual", number, by=key)
         yield unusual
         yield past("mean", number, by=key)
         yield past("deviations", number, by=key)
-        if ground.hindsight:
+        if context.hindsight:
             yield past("against_usual", number, by=key, whole=True)
         for window in reversed(windows[-3:]):
             yield past("against_usual", number, by=key, over=window)
@@ -75,22 +75,22 @@ def _amounts(ground: Ground, key: Key, focus: Focus) -> Iterator[Node]:
         yield past("least", number, by=key)
 
     own = [make("number", part) for part in key]
-    amounts = [n for n in focus.numbers if n not in key and n not in own]
+    amounts = [n for n in state.numbers if n not in key and n not in own]
     amounts.sort(key=lambda number: not isinstance(number, str))  # Sure amounts before codes.
     return in_turns(*map(of, amounts[:4]))
 
 
-def _variety(ground: Ground, key: Key, focus: Focus) -> Iterator[Node]:
-    past, windows = ground.over_rows, ground.rows.windows(key)
+def _variety(context: SearchContext, key: Key, state: SearchState) -> Iterator[Node]:
+    past, windows = context.over_rows, context.rows.windows(key)
 
     def of(other: Node) -> Iterator[Node]:
         yield past("share", other, by=key)
         yield from (past("distinct", other, by=key, over=window) for window in windows[::-2])
         yield past("first_sighting", by=(*key, other))
         yield past("changed", other, by=key)
-        if ground.hindsight:
+        if context.hindsight:
             yield past("distinct", other, by=key, whole=True)
 
-    singles = [other[0] for other in focus.keys if len(other) == 1]
-    others = [other for other in dict.fromkeys(ground.rows.keys[:3] + singles) if other not in key]
+    singles = [other[0] for other in state.keys if len(other) == 1]
+    others = [other for other in dict.fromkeys(context.rows.keys[:3] + singles) if other not in key]
     return in_turns(*map(of, others[:6]))

@@ -4,106 +4,116 @@ from collections.abc import Iterator
 from itertools import permutations
 
 from eventsift.featurize.families import within_row
-from eventsift.featurize.families.ground import DAY, HOUR, MINUTE, Focus, Ground, Survey, in_turns
+from eventsift.featurize.families.context import (
+    DAY,
+    HOUR,
+    MINUTE,
+    SearchContext,
+    SearchState,
+    TableStats,
+    in_turns,
+)
 from eventsift.featurize.specs import Node, make
 from eventsift.tables import TIME
 
 BUSY = 10  # Events from which a sub-key counts as a busy one.
 
 
-def propose(ground: Ground, focus: Focus) -> Iterator[Node]:
-    log = ground.events
+def propose(context: SearchContext, state: SearchState) -> Iterator[Node]:
+    log = context.events
     if log is None:
         return
-    keys = ground.log_keys(focus)
-    clocks = time_keys(ground, log)
-    yield ground.profile("count")
-    yield from (ground.profile("mean", flag) for flag in within_row.containments(log))
+    keys = context.log_keys(state)
+    clocks = time_keys(context, log)
+    yield context.profile("count")
+    yield from (context.profile("mean", flag) for flag in within_row.containments(log))
     streams = [
-        in_turns(*(_variety(ground, key) for key in keys + clocks)),
-        in_turns(*(_amounts(ground, number) for number in _numbers(ground, log))),
+        in_turns(*(_variety(context, key) for key in keys + clocks)),
+        in_turns(*(_amounts(context, number) for number in _numbers(context, log))),
     ]
     if log.frame.timed:
-        streams.append(_rhythm(ground, log, keys))
-    streams.append(_out_of_character(ground, log, keys))
-    if focus.round:
-        streams.append(_within(ground, keys[:5] + clocks[:2]))
+        streams.append(_rhythm(context, log, keys))
+    streams.append(_out_of_character(context, log, keys))
+    if state.round:
+        streams.append(_within(context, keys[:5] + clocks[:2]))
     yield from in_turns(*streams)
 
 
-def plain_profile(ground: Ground) -> Iterator[Node]:
+def plain_profile(context: SearchContext) -> Iterator[Node]:
     """One figure for each column of the log, for when there is no time to search."""
-    if (log := ground.events) is not None:
-        yield ground.profile("count")
-        yield from (ground.profile("mean", name) for name in log.named("number"))
-        keys = [name for name in log.named("id", "category") if name != ground.layout.entity]
-        yield from (ground.profile("distinct", name) for name in keys)
+    if (log := context.events) is not None:
+        yield context.profile("count")
+        yield from (context.profile("mean", name) for name in log.named("number"))
+        keys = [name for name in log.named("id", "category") if name != context.layout.entity]
+        yield from (context.profile("distinct", name) for name in keys)
 
 
-def time_keys(ground: Ground, log: Survey) -> list[Node]:
+def time_keys(context: SearchContext, log: TableStats) -> list[Node]:
     if not log.frame.timed:
         return []
-    clock = ground.layout.clock
+    clock = context.layout.clock
     known = clock is not None and clock.known
-    lengths = [HOUR, DAY, MINUTE] if known else log.windows((ground.layout.entity or "",), 3)
+    lengths = [HOUR, DAY, MINUTE] if known else log.windows((context.layout.entity or "",), 3)
     periods: list[Node] = [make("period", TIME, over=n) for n in lengths if n < log.span]
-    gap = make("gap", by=(ground.layout.entity,))
-    return [*periods, *within_row.calendar(ground, log, TIME)[:2], gap]
+    gap = make("gap", by=(context.layout.entity,))
+    return [*periods, *within_row.calendar(context, log, TIME)[:2], gap]
 
 
-def _numbers(ground: Ground, log: Survey) -> list[Node]:
-    layout = ground.layout
+def _numbers(context: SearchContext, log: TableStats) -> list[Node]:
+    layout = context.layout
     ids = [make("number", name or "") for name in (layout.entity, layout.counterpart)]
     texts = [n for n in within_row.text_numbers(log) if n.of != (layout.entity,)]
     return [n for n in log.numbers if n not in ids] + texts
 
 
-def _amounts(ground: Ground, number: Node) -> Iterator[Node]:
-    yield from (ground.profile(kind, number) for kind in ("mean", "spread", "most", "least", "sum"))
-    if ground.whole_log:
-        yield ground.profile("quantile", number, arg=0.5)
+def _amounts(context: SearchContext, number: Node) -> Iterator[Node]:
+    yield from (
+        context.profile(kind, number) for kind in ("mean", "spread", "most", "least", "sum")
+    )
+    if context.whole_log:
+        yield context.profile("quantile", number, arg=0.5)
     else:
-        yield ground.profile("last", number)
-        yield from (ground.profile("mean", number, over=window) for window in _windows(ground))
+        yield context.profile("last", number)
+        yield from (context.profile("mean", number, over=window) for window in _windows(context))
 
 
-def _windows(ground: Ground) -> list[int]:
-    assert ground.events and ground.layout.entity
-    return ground.events.windows((ground.layout.entity,))
+def _windows(context: SearchContext) -> list[int]:
+    assert context.events and context.layout.entity
+    return context.events.windows((context.layout.entity,))
 
 
-def _variety(ground: Ground, key: Node) -> Iterator[Node]:
-    profile = ground.profile
+def _variety(context: SearchContext, key: Node) -> Iterator[Node]:
+    profile = context.profile
     yield profile("distinct", key)
     yield profile("entropy", key)
     yield make("ratio", profile("count"), profile("distinct", key))
-    events = make("count", by=(ground.layout.entity, key), whole=ground.whole_log)
-    if ground.whole_log:
+    events = make("count", by=(context.layout.entity, key), whole=context.whole_log)
+    if context.whole_log:
         yield make("ratio", profile("most", events, per=(key,)), profile("count"))
         yield from (profile(kind, events, per=(key,)) for kind in ("most", "least", "spread"))
     else:
         yield profile("most", events)
-        yield from (profile("distinct", key, over=window) for window in _windows(ground))
-    if ground.events and ground.events.frame.timed:
+        yield from (profile("distinct", key, over=window) for window in _windows(context))
+    if context.events and context.events.frame.timed:
         yield make("ratio", profile("distinct", key), profile("span"), arg=60)
 
 
-def _rhythm(ground: Ground, log: Survey, keys: list[Node]) -> Iterator[Node]:
-    profile, entity = ground.profile, ground.layout.entity
+def _rhythm(context: SearchContext, log: TableStats, keys: list[Node]) -> Iterator[Node]:
+    profile, entity = context.profile, context.layout.entity
     gap = make("gap", by=(entity,))
     yield profile("span")
     yield make("ratio", profile("count"), profile("span"), arg=60)
-    if ground.timed:
+    if context.timed:
         yield from (make(kind, by=(entity,)) for kind in ("gap", "age"))
-        yield from (profile("count", over=window) for window in _windows(ground))
-    yield from (profile("peak", over=window) for window in _windows(ground))
+        yield from (profile("count", over=window) for window in _windows(context))
+    yield from (profile("peak", over=window) for window in _windows(context))
     gaps = [gap]
     for key in keys[:4]:
         gaps += [make("gap_to_other", entity or "", by=(key,)), make("gap", by=(entity, key))]
     for one in gaps:
         yield profile("mean", make("log", one))
         yield profile("irregularity", one)
-        if ground.whole_log:
+        if context.whole_log:
             yield from (
                 profile("quantile", one, arg=q) for q in (0.5, 0.1, 0.9)[: 3 if one is gap else 1]
             )
@@ -111,24 +121,24 @@ def _rhythm(ground: Ground, log: Survey, keys: list[Node]) -> Iterator[Node]:
         yield profile("least", one)
     for date in log.named("time"):
         yield from (profile(kind, make("minus", TIME, date)) for kind in ("least", "mean"))
-    for date in ground.rows.named("time"):
+    for date in context.rows.named("time"):
         yield make("minus", profile("least", TIME), date)
 
 
-def _out_of_character(ground: Ground, log: Survey, keys: list[Node]) -> Iterator[Node]:
+def _out_of_character(context: SearchContext, log: TableStats, keys: list[Node]) -> Iterator[Node]:
     """Where entities belong to something larger, as sessions to accounts: how unlike it each is."""
-    entity = ground.layout.entity or ""
+    entity = context.layout.entity or ""
     columns = [key for key in keys if isinstance(key, str)][:6]
     for owner, value in permutations(columns, 2):
         pairs = len(log.engine.codes((entity, owner), log.sample))
         if log.distinct(owner) < 0.8 * pairs and pairs < 1.05 * log.distinct(entity):
-            yield ground.profile("mean", make("surprise", value, entity, by=(owner,)))
+            yield context.profile("mean", make("surprise", value, entity, by=(owner,)))
 
 
-def _within(ground: Ground, keys: list[Node]) -> Iterator[Node]:
+def _within(context: SearchContext, keys: list[Node]) -> Iterator[Node]:
     """How varied one column is within each value of another, such as IPs per auction."""
-    profile, entity = ground.profile, ground.layout.entity
-    if not ground.whole_log:
+    profile, entity = context.profile, context.layout.entity
+    if not context.whole_log:
         return
     for sub, key in sorted(permutations(keys, 2), key=lambda p: sum(map(keys.index, p))):
         inside = (entity, sub)

@@ -18,7 +18,7 @@ from eventsift.featurize.engine.labels import FOLDS
 from eventsift.featurize.kinds.arithmetic import rounded_prior
 from eventsift.featurize.kinds.bag_pooling import learn_vocabulary, weighted
 from eventsift.featurize.specs import Spec, kind
-from eventsift.tables import LABEL, TIME
+from eventsift.tables import LABEL, TIME, is_positive
 
 MOST_ROWS = 100_000  # A linear score is fitted on a sample of this size.
 
@@ -214,7 +214,7 @@ def _learn_linear(engine: Engine, spec: Spec) -> Table:
     order = order[bags.owners[rows][order] >= 0][:MOST_ROWS]
     x = bags.matrix[bags.owners[rows[order]]]
     layout = x.indptr.astype(np.int64), x.indices.astype(np.int64), x.data
-    hits, size = (labels[order] > 0).astype(np.float64), len(table["tokens"])
+    hits, size = is_positive(labels[order]).astype(np.float64), len(table["tokens"])
     versions = [
         _logistic(*layout, hits, np.flatnonzero(seen[cohort[order]]), size, float(spec.arg or 0.3))
         for seen in cohorts.sight()

@@ -9,6 +9,7 @@ from eventsift.featurize.engine.evaluator import Engine, Table
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.kinds.bag_labels import Cohorts
 from eventsift.featurize.specs import Spec, kind
+from eventsift.tables import is_positive
 
 HOPS = 6
 _FOLDS = 5
@@ -29,7 +30,7 @@ def _learn(engine: Engine, spec: Spec) -> Table:
     rows, labels, cohort = cohorts.labelled()
     places = find_sorted(keys, engine.key(spec.by, engine.rows)[rows])
     seen = cohorts.sight()[:, cohort].T
-    known = np.hstack([seen * (labels > 0)[:, None], seen]).astype(np.float32)
+    known = np.hstack([seen * is_positive(labels)[:, None], seen]).astype(np.float32)
     reached = np.zeros((len(keys), known.shape[1]), np.float32)
     for _ in range(HOPS):
         reached[linked] = 0.8 * (step @ reached)

@@ -50,13 +50,13 @@ class EventFiles:
     def value(self, spec: Spec, frame: Frame) -> Value:
         engine, times = self.exchange.engine(frame), self.lined(TIME)
 
-        def line_up() -> Sweep:
+        def candidates() -> Sweep:
             asked = engine.codes((KEY,), frame)
             queries = engine.timeline(frame).by_key(asked.rows, 1)
             events = ByKey(np.empty(0), times, np.array([0, len(times)]))
             return _Bisecting(asked, queries, events, Saved(None, asked.keys))
 
-        scope = _Window(engine, spec, frame, frame.cache.get("hot sweep", line_up))
+        scope = _Window(engine, spec, frame, frame.cache.get("hot sweep", candidates))
         scope.files = self
         return scope.reduce()
 

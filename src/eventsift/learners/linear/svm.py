@@ -28,6 +28,7 @@ from eventsift.learners.targets import (
     thinned,
     weights_of,
 )
+from eventsift.tables import is_positive
 
 _COSTS = (0.1, 1.0, 10.0)
 _GAMMAS = (0.3, 1.0, 3.0)
@@ -109,7 +110,10 @@ class SVM:
     ) -> None:
         """Keep the best machine of the grid. Without `valid`, the options name a single one."""
         sample = _balanced(train, options.most_rows, rng)
-        exact = len(sample) <= options.exact_rows and len(np.unique(labels_of(sample) > 0)) == 2
+        exact = (
+            len(sample) <= options.exact_rows
+            and len(np.unique(is_positive(labels_of(sample)))) == 2
+        )
         chosen = np.arange(len(sample))
         if not exact:
             odds = weights_of(sample) / len(sample)
@@ -143,7 +147,7 @@ class SVM:
 def _balanced(train: Dataset, most: int, rng: np.random.Generator) -> Dataset:
     """A sample whose classes weigh the same: a hinge loss would ignore a rare class."""
     kept, weights = thinned(train, most, rng)
-    side = (labels_of(train)[kept] > 0).astype(np.intp)
+    side = is_positive(labels_of(train)[kept]).astype(np.intp)
     return replace(train.take(kept), weights=weights / np.bincount(side, weights)[side])
 
 
@@ -161,7 +165,7 @@ def _exact(kernel: np.ndarray, sample: Dataset, costs: tuple[float, ...]) -> Ite
 
     for cost in costs:
         svc = SVC(C=cost, kernel="precomputed")
-        svc.fit(kernel, labels_of(sample) > 0, sample_weight=weights_of(sample))
+        svc.fit(kernel, is_positive(labels_of(sample)), sample_weight=weights_of(sample))
         yield _Machine(svc.support_, svc.dual_coef_[0], float(svc.intercept_[0]))
 
 
@@ -171,7 +175,7 @@ def _nystrom(
     values, vectors = np.linalg.eigh(kernel[landmarks])
     whitening = vectors[:, values > 1e-6] / np.sqrt(values[values > 1e-6])
     design = Design(kernel @ whitening)
-    loss = SquaredHinge(labels_of(sample) > 0, weights_of(sample))
+    loss = SquaredHinge(is_positive(labels_of(sample)), weights_of(sample))
     weights = np.zeros(design.dense_width)
     for cost in costs:
         weights = minimise(design, loss, np.full(len(weights), 1 / cost), weights)

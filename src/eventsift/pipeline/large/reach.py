@@ -9,7 +9,7 @@ from eventsift.featurize.specs import Node, formula
 from eventsift.pipeline.large.reading import Reading
 from eventsift.pipeline.large.training import DistributedLearners
 from eventsift.progress import warn
-from eventsift.selection.recipe import Member, Recipe
+from eventsift.selection.models.recipe import Member, Recipe
 from eventsift.selection.study import Study
 
 _REASON = "its table needs every entity in memory, and this history is too large"
@@ -21,14 +21,14 @@ def limited(study: Study, reading: Reading, distributed: DistributedLearners | N
         return study
     entities, snapshots = reading.sample.keys, len(study.plan.edges)
     relearned = partial(distributed.can_relearn, entities=entities, snapshots=snapshots)
-    return replace(study, ground=replace(study.ground, relearned=relearned))
+    return replace(study, context=replace(study.context, relearned=relearned))
 
 
 def within_reach(
     study: Study, earlier: Recipe | None
 ) -> tuple[Study, Recipe | None, dict[str, str]]:
     """Without the features of --features or --like that cannot be had, and why each is left out."""
-    given, reaches = study.settings.given, study.ground.reaches
+    given, reaches = study.settings.given, study.context.reaches
     lost = [node for node in (earlier.inputs.features if earlier else given) if not reaches(node)]
     if not lost:
         return study, earlier, {}

@@ -20,7 +20,7 @@ from eventsift.pipeline.large.backend import Block, Partitions, Received, collec
 from eventsift.pipeline.large.merging import ADDED
 from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import Tables
-from eventsift.tables import LABEL, Layout
+from eventsift.tables import LABEL, Layout, is_positive
 
 TALLY = "tally"
 _HOT_SHARE = 0.05  # Of the sample. A larger key would crowd out the rest.
@@ -54,7 +54,7 @@ def tally(layout: Layout, key: str | None, name: str, table: pl.DataFrame) -> pl
     def count(rows: np.ndarray | slice) -> np.ndarray:
         return np.bincount(codes.rows[rows] + 1, minlength=len(codes) + 1).astype(np.int32)
 
-    counts = {"size": count(slice(None)), "positives": count(labels > 0)}
+    counts = {"size": count(slice(None)), "positives": count(is_positive(labels))}
     counts["negatives"] = count(labels == 0)
     # The split mirrors the share of new entities in --test, so those are drawn like the known.
     mirrored = name == ADDED and bool(layout.entity and (layout.rows_time or layout.group))

@@ -24,12 +24,14 @@ from eventsift.pipeline.preparing import is_usable
 from eventsift.pipeline.state import OPTIONS, Outside, State
 from eventsift.progress import Stopwatch, say
 from eventsift.selection.audit.findings import Audit
-from eventsift.selection.ensemble import Ensemble, train
 from eventsift.selection.inputs import Inputs
-from eventsift.selection.recipe import Recipe
-from eventsift.selection.samples import FOR_TRAINING, Sample, shares_to_keep
+from eventsift.selection.models.ensemble import Ensemble, train
+from eventsift.selection.models.recipe import Recipe
+from eventsift.selection.samples import Sample
 from eventsift.selection.study import Labelled, Study
-from eventsift.tables import LABEL, TIME, WEIGHT, Sides
+from eventsift.tables import LABEL, TIME, WEIGHT, Sides, is_positive
+from eventsift.tasks import Task
+from eventsift.tasks.base import SampleSize
 
 _DRAWN, _USABLE = "drawn", "usable"
 
@@ -85,10 +87,8 @@ def train_on_everything(
         history = history.with_context(tables=history.context.value.tables | tables)
 
     classes, last_label = _census(history.partitions, due)
-    ranking = sides.layout.group is not None
-    draw = _TrainingDraw(
-        due, settings.seed, ranking, shares_to_keep(classes, FOR_TRAINING, ranking)
-    )
+    shares = searched.task.shares_to_keep(classes, searched.effort.training_size)
+    draw = _TrainingDraw(due, settings.seed, searched.task, shares)
     everywhere = distributed is not None and distributed.can_retrain(recipe, searched)
     computed = _with_features(history, draw, inputs, everywhere=everywhere)
     rows = collected(computed.only([_DRAWN]))[_DRAWN]
@@ -170,7 +170,7 @@ def _census(history: Partitions, due: int | None) -> tuple[np.ndarray, int | Non
 
     def count(partition: int, received: Received) -> Iterator[Block]:
         for name, rows in received:
-            positive = rows[LABEL].filter(is_usable(rows, due)) > 0
+            positive = is_positive(rows[LABEL].filter(is_usable(rows, due)))
             last = rows[TIME].filter(rows[LABEL].is_not_null()).max() if TIME in rows else None
             facts = {"negatives": (~positive).sum(), "positives": positive.sum(), "last": last}
             yield partition, name, pl.DataFrame([facts], dict.fromkeys(facts, pl.Int64))
@@ -186,30 +186,28 @@ class _TrainingDraw:
 
     due: int | None
     seed: int
-    ranking: bool
+    task: Task
     shares: np.ndarray  # Of negatives and of positives.
 
     def drawn(self, rows: pl.DataFrame) -> pl.DataFrame:
         """When ranking, groups stay whole, with any candidates that have no label."""
-        positive = rows[LABEL].fill_null(0).to_numpy() > 0
+        positive = is_positive(rows[LABEL].fill_null(0).to_numpy())
         chance = uniform(rows[UNIT].to_numpy(writable=True), self.seed)
         drawn = (chance < self.shares[positive.astype(np.intp)]) & is_usable(rows, self.due)
-        if self.ranking:
-            return rows.filter(rows[UNIT].is_in(rows[UNIT].filter(drawn).implode()))
-        return rows.filter(drawn)
+        return rows.filter(self.task.with_rivals(rows[UNIT].to_numpy(), drawn))
 
     def sample(self, rows: pl.DataFrame, searched: Study, engine: Worker) -> Sample:
         rows = rows.sort(name for name in (UNIT, ROW, LABEL, WEIGHT) if name in rows)
         engine = replace(engine, rows=Frame(rows), threads=searched.settings.threads)
         study = Study(
-            replace(searched.ground, engine=engine),
+            replace(searched.context, engine=engine),
             searched.plan,
             searched.settings,
             rows[LABEL].cast(pl.Float64).to_numpy(writable=True),
             np.flatnonzero(is_usable(rows, self.due)),
             Labelled(np.arange(rows.height), engine.rows),
         )
-        sample = Sample(study, (2 * rows.height,) * 3)  # Room for all: it is thinned already.
+        sample = Sample(study, SampleSize(*[2 * rows.height] * 3))  # They are thinned already.
         sample.offset = float(np.log(self.shares[0] / self.shares[1]))
         return sample
 

@@ -25,34 +25,34 @@ _SOME, _MANY, _NEARLY_ALL = 0.05, 0.25, 0.95
 
 class LeakScreen:
     def __init__(self, sample: Sample) -> None:
-        self.sample, self.ground = sample, sample.study.ground
-        self.engine, self.layout = self.ground.engine, self.ground.layout
-        self.positive = sample.cases.labels > 0
+        self.sample, self.context = sample, sample.study.context
+        self.engine, self.layout = self.context.engine, self.context.layout
+        self.positive = sample.cases.positive
         self.classes = {"positives": self.positive, "negatives": ~self.positive}
         # The outcome that leaves traces, such as a refund, is the rare one.
         self.outcome = "negatives" if self._share(self.positive) > 0.7 else "positives"
 
     def columns(self) -> dict[str, str]:
         """Each leaking column, with the reason."""
-        found = {column.name: self._in_rows(column) for column in self.ground.rows.columns}
+        found = {column.name: self._in_rows(column) for column in self.context.rows.columns}
         for name, reason in self._in_pairs():
             found[name] = found[name] or reason
-        for column in self.ground.events.columns if self.ground.events else ():
+        for column in self.context.events.columns if self.context.events else ():
             found[column.name] = found.get(column.name) or self._in_log(column)
         return {name: reason for name, reason in found.items() if reason}
 
     def cautions(self) -> list[str]:
         cautions, events = [], self.engine.events
         in_file_order = self._auc(self.sample.rows)
-        as_given = not (self.ground.timed or self.sample.study.settings.positives_only)
+        as_given = not (self.context.timed or self.sample.study.settings.positives_only)
         if as_given and self._is_far(in_file_order, 0.3):
             cautions.append(
                 f"The order of the rows gives the label away (AUC {_folded(in_file_order):.3f}). "
                 "It is not used, so the model is not affected."
             )
-        if events is not None and events.timed and not self.ground.timed:
-            last = self._auc(self._numbers(self.ground.profile("most", TIME)))
-            first = self._auc(self._numbers(self.ground.profile("least", TIME)))
+        if events is not None and events.timed and not self.context.timed:
+            last = self._auc(self._numbers(self.context.profile("most", TIME)))
+            first = self._auc(self._numbers(self.context.profile("least", TIME)))
             if last < 0.25 and last < first - 0.05 and self._is_far(last, 0.25):
                 cautions.append(
                     f"Bad accounts fall silent earlier than good ones (AUC {1 - last:.3f} from the "
@@ -77,8 +77,8 @@ class LeakScreen:
 
     def _in_pairs(self) -> Iterator[tuple[str, str]]:
         """A column whose default is another column, such as the time of the last update."""
-        names = [c.name for c in self.ground.rows.columns if _is_numeric(c)][:_MAX_COMPARED]
-        values = {name: self._numbers(name) for name in names + [TIME] * self.ground.timed}
+        names = [c.name for c in self.context.rows.columns if _is_numeric(c)][:_MAX_COMPARED]
+        values = {name: self._numbers(name) for name in names + [TIME] * self.context.timed}
         for first, second in combinations(values, 2):
             one, other = values[first], values[second]
             differs = (one != other) & ~np.isnan(one) & ~np.isnan(other)
@@ -93,20 +93,20 @@ class LeakScreen:
                 yield first, f"it differs from {second} almost only for {self.outcome}"
 
     def _in_log(self, column: Column) -> str | None:
-        ground, log, name = self.ground, self.ground.events, column.name
+        context, log, name = self.context, self.context.events, column.name
         assert log is not None
         if column.role == "set":
             return None
         if log.frame.table[name].has_nulls():
-            always_empty = self._numbers(ground.profile("least", make("empty", name)))
+            always_empty = self._numbers(context.profile("least", make("empty", name)))
             if reason := self._by_presence(always_empty == 0):
                 return reason
-        if not ground.whole_log or not log.sample.table[name].count():
+        if not context.whole_log or not log.sample.table[name].count():
             return None
         if self._marks_outcome(self._leaves_default_in_log(column)):
             return f"it leaves its usual value almost only for {self.outcome}"
         if log.distinct(name) <= _MAX_STATUSES:
-            bags = self.engine.bags(ground.profile("bag", name), self.sample.frame)
+            bags = self.engine.bags(context.profile("bag", name), self.sample.frame)
             owners = bags.owners[self.sample.places]
             held = with_data(bags.matrix, np.ones(bags.matrix.nnz))[owners].toarray() > 0
             if self._has_pure_values(held.T & (owners >= 0)):
@@ -115,7 +115,7 @@ class LeakScreen:
 
     def _leaves_default_in_log(self, column: Column) -> np.ndarray:
         """Whether each entity has an event whose value is not the log's commonest."""
-        log, profile = self.ground.events, self.ground.profile
+        log, profile = self.context.events, self.context.profile
         assert log is not None
         if column.role in ("number", "time"):
             default = _commonest(log.values(column.name))
@@ -135,13 +135,13 @@ class LeakScreen:
         return None
 
     def _by_itself(self, digests: np.ndarray, values: np.ndarray | None) -> str | None:
-        if self.sample.evidence < _MIN_CASES:
+        if self.sample.minority_count < _MIN_CASES:
             return None
         if values is not None:
             auc = _folded(self._auc(values))
             if auc >= _PURE:
                 return f"alone it gives the label away (AUC {auc:.3f})"
-            if not self.ground.timed and self._is_far(auc, 0.1) and _numbers_rows(values):
+            if not self.context.timed and self._is_far(auc, 0.1) and _numbers_rows(values):
                 return f"it numbers the rows, whose order follows the label (AUC {auc:.3f})"
         codes = encode(digests).rows + 1
         if codes.max() <= _MAX_CATEGORIES:
@@ -195,7 +195,7 @@ class LeakScreen:
     ) -> bool:
         """Whether these rows are of one class, and hold at least this share of it."""
         return (
-            self.sample.evidence >= 5
+            self.sample.minority_count >= 5
             and members.mean() ** np.count_nonzero(rows & members) < _LUCK
             and self._share(members, rows) >= purity
             and self._share(rows, members) >= least
@@ -216,7 +216,7 @@ class LeakScreen:
 
     def _is_far(self, auc: float, distance: float) -> bool:
         """From chance, by the distance and by more than luck explains."""
-        return abs(auc - 0.5) > max(distance, 5 / np.sqrt(12 * max(self.sample.evidence, 1)))
+        return abs(auc - 0.5) > max(distance, 5 / np.sqrt(12 * max(self.sample.minority_count, 1)))
 
 
 def _is_numeric(column: Column) -> bool:

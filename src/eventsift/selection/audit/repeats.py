@@ -28,10 +28,10 @@ class Copies:
 
 def constant_label_ids(study: Study) -> dict[str, float]:
     """The ids whose rows nearly always share one label, with how nearly. The coarsest is first."""
-    survey, engine = study.ground.rows, study.engine
-    history, positive = engine.rows, study.cases.labels > 0
+    stats, engine = study.context.rows, study.engine
+    history, positive = engine.rows, study.cases.positive
     agreements, sizes = {}, {}
-    for name in survey.named("id", "category", "text"):
+    for name in stats.named("id", "category", "text"):
         digests = engine.digests(name, history)[study.rows]
         is_unit = (digests == history.array(UNIT)[study.rows]).all()
         if not is_unit and (agreement := label_agreement(digests, positive)) >= _CONSTANT:
@@ -45,10 +45,10 @@ def id_with_runs(study: Study) -> str | None:
 
     Rows just after a cut in time would give it credit that it will not earn later on.
     """
-    engine, positive = study.engine, study.cases.labels > 0
+    engine, positive = study.engine, study.cases.positive
     assert study.cases.times is not None
     blocks = study.plan.block(study.cases.times).astype(np.uint64)
-    for name in study.ground.rows.named("id", "category"):
+    for name in study.context.rows.named("id", "category"):
         digests = engine.digests(name, engine.rows)[study.rows]
         in_block = label_agreement(combine([digests, salted(blocks, 0)]), positive)
         lasting = label_agreement(digests, positive)
@@ -60,9 +60,9 @@ def id_with_runs(study: Study) -> str | None:
 def find_copies(study: Study) -> Copies | None:
     """Rows that are equal but for their ids, and for one more column at most."""
     layout, history = study.layout, study.engine.rows
-    if layout.group or (layout.events_entity and not history.timed):
+    if study.task.ranks or (layout.events_entity and not history.timed):
         return _copied_units(study)
-    rows, positive = history.take(study.rows), study.cases.labels > 0
+    rows, positive = history.take(study.rows), study.cases.positive
     cells = {name: _cells(rows, name) for name in study.layout.own_rows if name in rows.table}
     sizes = {name: len(encode(digests)) for name, digests in cells.items()}
     # A column with a value for each row is another id, or was jittered when the row was copied.
@@ -85,14 +85,14 @@ def find_copies(study: Study) -> Copies | None:
 
 def _copied_units(study: Study) -> Copies | None:
     """Whole lists of candidates, or entities with all their events, under new ids."""
-    layout, history, positive = study.layout, study.engine.rows, study.cases.labels > 0
-    if layout.group:
+    layout, history, positive = study.layout, study.engine.rows, study.cases.positive
+    if study.task.ranks:
         ids = [name for name in layout.own_rows if _is_within_unit(study, name)]
         columns = [name for name in layout.own_rows if name not in ids]
     else:
         columns = [name for name in layout.own_events if name != layout.entity]
     content = unit_contents(study, columns)[study.rows]
-    if layout.group:
+    if study.task.ranks:
         content += contents(history, columns)[study.rows]
     if not columns or label_agreement(content, positive) < _COPIED:
         return None
@@ -110,7 +110,7 @@ def unit_contents(study: Study, columns: Collection[str]) -> np.ndarray:
     """For each row of the history, a digest that its copies share."""
     layout, engine = study.layout, study.engine
     history, units = engine.rows, engine.rows.array(UNIT)
-    if layout.group:
+    if study.task.ranks:
         parts, owners = history, units
     elif engine.events is not None and not history.timed:
         parts, owners = engine.events, engine.digests(layout.entity or "", engine.events)

@@ -11,7 +11,7 @@ import numpy as np
 
 from eventsift.featurize.engine.digests import encode, uniform
 from eventsift.featurize.engine.frames import Frame
-from eventsift.featurize.families.ground import Survey
+from eventsift.featurize.families.context import TableStats
 from eventsift.featurize.specs import Node, make
 from eventsift.selection.study import Study
 from eventsift.tables import Column
@@ -25,31 +25,31 @@ _MIN_Z = 5.0
 
 def outcome_tallies(study: Study) -> dict[str, str]:
     """Each such column of the rows or the log, with the reason."""
-    ground, found = study.ground, dict[str, str]()
-    tables = [(ground.rows, study.rows, study.cases.labels > 0, study.rows)]
-    if ground.events and ground.whole_log and not study.layout.group:
-        entity, engine = study.layout.entity or "", ground.engine
+    context, found = study.context, dict[str, str]()
+    tables = [(context.rows, study.rows, study.cases.positive, study.rows)]
+    if context.events and context.whole_log and not study.task.ranks:
+        entity, engine = study.layout.entity or "", context.engine
         labelled = encode(engine.digests(entity, engine.rows)[study.rows])
-        owners = labelled.find(engine.digests(entity, ground.events.frame))
+        owners = labelled.find(engine.digests(entity, context.events.frame))
         events = np.flatnonzero(owners >= 0)
-        positive = (study.cases.labels > 0)[labelled.first]
-        tables.append((ground.events, events, positive[owners[events]], owners[events]))
-    for survey, places, positive, owners in tables:
-        for column, key in _tallies_in(survey, places, positive, owners):
+        positive = study.cases.positive[labelled.first]
+        tables.append((context.events, events, positive[owners[events]], owners[events]))
+    for stats, places, positive, owners in tables:
+        for column, key in _tallies_in(stats, places, positive, owners):
             found.setdefault(column, f"it was computed from the outcomes of each {key}'s own rows")
     return found
 
 
 def _tallies_in(
-    survey: Survey, places: np.ndarray, positive: np.ndarray, owners: np.ndarray
+    stats: TableStats, places: np.ndarray, positive: np.ndarray, owners: np.ndarray
 ) -> Iterator[tuple[str, str]]:
     """`places` are the table's labelled rows, and `owners` says whose label each one bears."""
-    engine = survey.engine
-    for key in [name for name in survey.named("id", "category") if survey.repeats(name)][:_MAX_IDS]:
-        traits = [column for column in survey.columns if _is_trait(survey, column, key)]
-        if not traits or survey.distinct(key) < _MIN_KEYS:
+    engine = stats.engine
+    for key in [name for name in stats.named("id", "category") if stats.repeats(name)][:_MAX_IDS]:
+        traits = [column for column in stats.columns if _is_trait(stats, column, key)]
+        if not traits or stats.distinct(key) < _MIN_KEYS:
             continue
-        digests = engine.digests(key, survey.frame)[places]
+        digests = engine.digests(key, stats.frame)[places]
         drawn = np.flatnonzero((uniform(digests, 17) < _MAX_ROWS / len(places)) & (digests > 0))
         codes = encode(digests[drawn])
         # An entity counts once for a key, however many events the two share.
@@ -58,7 +58,7 @@ def _tallies_in(
         rows, hits = np.bincount(keys), np.bincount(keys, positive[drawn][once.first])
         if np.count_nonzero(rows > 1) < _MIN_KEYS:
             continue
-        one_each = Frame(survey.frame.table[places[drawn][codes.first]])
+        one_each = Frame(stats.frame.table[places[drawn][codes.first]])
         for column in traits:
             if column.numeric or column.role in ("number", "time", "set"):
                 values = engine.numbers(_node(column), one_each)
@@ -72,15 +72,15 @@ def _node(column: Column) -> Node:
     return make("size", column.name) if column.role == "set" else column.name
 
 
-def _is_trait(survey: Survey, column: Column, key: str) -> bool:
+def _is_trait(stats: TableStats, column: Column, key: str) -> bool:
     """Whether the column is an amount or a grade that has one value for each key."""
     if column.role == "set":
         return column.key == key
     is_amount = column.numeric or column.role in ("number", "time")
-    if column.name == key or not (is_amount or survey.distinct(column.name) <= _MAX_LEVELS):
+    if column.name == key or not (is_amount or stats.distinct(column.name) <= _MAX_LEVELS):
         return False
-    codes = survey.engine.codes((key,), survey.sample)
-    values = survey.engine.digests(column.name, survey.sample)
+    codes = stats.engine.codes((key,), stats.sample)
+    values = stats.engine.digests(column.name, stats.sample)
     return bool((values == values[codes.first][codes.rows])[codes.rows >= 0].all())
 
 

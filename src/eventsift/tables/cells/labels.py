@@ -1,6 +1,7 @@
 """What a label column's values mean, and the weights that go with them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
@@ -13,6 +14,11 @@ _GRADES = [str(grade) for grade in range(_HIGHEST_GRADE + 1)]
 _SYNONYMS = dict.fromkeys(("true", "t", "yes", "y", "+1"), "1") | dict.fromkeys(
     ("false", "f", "no", "n"), "0"
 )
+
+
+def is_positive(labels: Any) -> Any:
+    """Of an array, a column or an expression. Every grade above 0 counts."""
+    return labels > 0
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import Any, Self
 from eventsift.featurize.spec_files import from_json
 from eventsift.featurize.specs import Node, make, to_json
 from eventsift.learners import Learner, learner_class
-from eventsift.selection.baselines import BASELINES, Baseline
-from eventsift.selection.blending import Blend
 from eventsift.selection.inputs import Inputs
+from eventsift.selection.models.baselines import BASELINES, Baseline
+from eventsift.selection.models.blending import Blend
 from eventsift.validation.calibration import Calibration
 
 BOOSTERS = ("lightgbm", "xgboost", "catboost")
@@ -42,7 +42,9 @@ class Recipe:
     # have. No learner sees it, and it gets this share of the score.
     known_label_weight: float = 0.0
     findings: dict[str, Any] = field(default_factory=dict, compare=False)  # For the summary.
-    offset: float = field(default=0.0, compare=False)  # The contest's sample's. Not stored.
+    offset: float = field(
+        default=0.0, compare=False
+    )  # That of the sample on which the learners were compared.
 
     def with_known_label(self, id: str, weight: float) -> Self:
         features = (*self.inputs.features, make("label_rate", by=(id,), arg=0))

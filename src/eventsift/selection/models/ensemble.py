@@ -8,12 +8,12 @@ from eventsift.featurize.engine.digests import salted
 from eventsift.featurize.engine.evaluator import Engine
 from eventsift.featurize.engine.frames import Frame
 from eventsift.learners import Dataset, Learner, Setup
-from eventsift.selection.blending import weighted_sum
-from eventsift.selection.recipe import BOOSTERS, Member, Recipe
+from eventsift.parallel import parallel_map, threads_each
+from eventsift.selection.models.blending import weighted_sum
+from eventsift.selection.models.pseudo_labels import against_some_unknown, with_pseudo_labels
+from eventsift.selection.models.recipe import BOOSTERS, Member, Recipe
 from eventsift.selection.samples import Sample
 from eventsift.selection.settings import Settings
-from eventsift.selection.trials import side_by_side
-from eventsift.selection.unlabelled import against_some_unknown, with_pseudo_labels
 
 # PyTorch's seed and threads belong to the whole process, so networks train one at a time.
 _SHARE_A_PROCESS = ("lightgbm", "forest", "linear", "xgboost")
@@ -81,8 +81,11 @@ def train(recipe: Recipe, sample: Sample, *, most_bags: int | None = None) -> En
         rows = with_pseudo_labels(rows, sample, recipe.inputs, study.engine)
     # On many rows the booster takes longest by far, and makes good use of every thread.
     between = threads_between(list(recipe.members), settings) if len(rows) < 200_000 else 1
+    counts = [min(_bags(member, sample), most_bags or 1000) for member in recipe.members]
+    jobs = [(m, bag, n) for m, n in zip(recipe.members, counts, strict=True) for bag in range(n)]
+    threads = threads_each(settings.threads, min(between, len(jobs)))
 
-    def fit(job: tuple[Member, int, int], threads: int) -> Learner:
+    def fit(job: tuple[Member, int, int]) -> Learner:
         member, bag, bags = job
         part = rows
         if settings.bagging == "folds" and bags > 1:
@@ -92,13 +95,10 @@ def train(recipe: Recipe, sample: Sample, *, most_bags: int | None = None) -> En
         if member.learner in BOOSTERS and member.tuned_on and "rounds" not in member.params:
             # More rows bear more trees than early stopping saw use for.
             params["rounds"] = round(params["rounds"] * min(len(part) / member.tuned_on, 3) ** 0.5)
-        threads = threads if between > 1 else settings.threads
         setup = Setup(settings.seed + bag, threads, settings.device, params)
         return fit_learner(member, setup, settings, part, None)
 
-    counts = [min(_bags(member, sample), most_bags or 1000) for member in recipe.members]
-    jobs = [(m, bag, n) for m, n in zip(recipe.members, counts, strict=True) for bag in range(n)]
-    trained = iter(side_by_side(fit, jobs, between))
+    trained = iter(list(parallel_map(fit, jobs, between)))
     learners = [[next(trained) for _ in range(count)] for count in counts]
     # With positives only, bags mix the classes alike, however the sample was thinned.
     offset = recipe.offset if settings.positives_only else sample.offset

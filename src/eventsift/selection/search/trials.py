@@ -1,7 +1,5 @@
 """A quick model on a set of inputs, to learn whether they help on held-out rows."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +9,7 @@ from eventsift.learners import Dataset, Setup
 from eventsift.learners.losses import loss_for
 from eventsift.learners.targets import log_odds
 from eventsift.learners.trees.lightgbm import LightGBM
+from eventsift.parallel import parallel_map, threads_each
 from eventsift.selection.inputs import Inputs
 from eventsift.selection.samples import Sample
 
@@ -36,20 +35,8 @@ class Trial:
         return dict(zip(self.inputs.tree_columns, worth.tolist(), strict=True))
 
 
-def side_by_side[J, T](run: Callable[[J, int], T], jobs: Sequence[J], threads: int) -> list[T]:
-    """Run jobs at once, telling each how many threads it may use."""
-    workers = max(min(threads, len(jobs)), 1)
-    if workers == 1:
-        return [run(job, threads) for job in jobs]
-    pool = ThreadPoolExecutor(workers)
-    try:
-        return list(pool.map(lambda job: run(job, threads // workers), jobs))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-
-
-def try_out(sample: Sample, inputs: Inputs) -> Trial:
-    rate = np.clip(np.mean(sample.cases.labels > 0), 1e-6, 1 - 1e-6)
+def cross_validate(sample: Sample, inputs: Inputs) -> Trial:
+    rate = np.clip(np.mean(sample.cases.positive), 1e-6, 1 - 1e-6)
     margins = np.full(len(sample), log_odds(rate))
     columns = inputs.tree_columns
     gains = np.zeros(len(columns))
@@ -58,12 +45,15 @@ def try_out(sample: Sample, inputs: Inputs) -> Trial:
     if columns and sample.splits:
         parts = sample.parts(replace(inputs, ids=inputs.native, links=()))
 
-        def fit(part: tuple[Dataset, Dataset], threads: int) -> LightGBM:
-            learner = LightGBM(Setup(sample.study.settings.seed, threads, params=QUICK))
+        settings = sample.study.settings
+        setup = Setup(settings.seed, threads_each(settings.threads, len(parts)), params=QUICK)
+
+        def fit(part: tuple[Dataset, Dataset]) -> LightGBM:
+            learner = LightGBM(setup)
             learner.fit(*part)
             return learner
 
-        learners = side_by_side(fit, parts, sample.study.settings.threads)
+        learners = list(parallel_map(fit, parts, settings.threads))
         fits = [(one, valid) for one, (_, valid) in zip(learners, parts, strict=True)]
         held_out = [one.predict(valid) for one, valid in fits]
         gains = np.mean([one.gains() / (one.gains().sum() or 1) for one in learners], axis=0)

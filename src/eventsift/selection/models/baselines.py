@@ -1,4 +1,4 @@
-"""The rungs below a ranker. Each is one feature, which can also stand alone as a learner."""
+"""Simple rankers that a model must beat. Each is one feature, and can be a learner too."""
 
 import json
 from pathlib import Path
@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from eventsift.featurize.families import Ground
-from eventsift.featurize.families.ground import Key
+from eventsift.featurize.families import SearchContext
+from eventsift.featurize.families.context import Key
 from eventsift.featurize.families.label_rates import confidence, rate
 from eventsift.featurize.families.ranking import paired
 from eventsift.featurize.specs import Node, Spec, make
@@ -17,23 +17,23 @@ BASELINES = ("ctr", "ctr_blend", "als")
 _MOST_RATES = 8
 
 
-def first_rungs(ground: Ground) -> dict[str, Node]:
-    if not ground.layout.item:
+def ranking_baselines(context: SearchContext) -> dict[str, Node]:
+    if not context.layout.item:
         return {}
-    rungs = {"ctr": rate(ground, (ground.layout.item,)), "als": paired(ground, "als")}
-    return {name: spec for name, spec in rungs.items() if spec and ground.reaches(spec)}
+    baselines = {"ctr": rate(context, (context.layout.item,)), "als": paired(context, "als")}
+    return {name: spec for name, spec in baselines.items() if spec and context.reaches(spec)}
 
 
-def blended_rates(ground: Ground, winners: list[Node]) -> Spec:
+def blended_rates(context: SearchContext, winners: list[Node]) -> Spec:
     """The mean of the item's rate and the other useful ones, each weighted by its confidence."""
-    assert ground.layout.item
-    keys: list[Key] = [(ground.layout.item,)]
+    assert context.layout.item
+    keys: list[Key] = [(context.layout.item,)]
     for winner in winners:
         while isinstance(winner, Spec) and winner.kind != "label_rate" and winner.of:
             winner = winner.of[0]
         if isinstance(winner, Spec) and winner.kind == "label_rate" and winner.by not in keys:
             keys.append(winner.by)
-    pairs = [(rate(ground, key), confidence(ground, key)) for key in keys[:_MOST_RATES]]
+    pairs = [(rate(context, key), confidence(context, key)) for key in keys[:_MOST_RATES]]
     return make("weighted_mean", *(spec for pair in pairs for spec in pair))
 
 

@@ -22,7 +22,7 @@ _LADDER += [days * DAY for days in (1, 3, 7, 14, 30, 90, 365, 1825)]
 
 
 @dataclass(frozen=True)
-class Focus:
+class SearchState:
     """Each list is best first. In round 0 no model has been fitted yet."""
 
     round: int
@@ -32,7 +32,7 @@ class Focus:
     columns: list[str]  # Those that the winners are made of.
 
 
-class Survey:
+class TableStats:
     """Label-free facts about one table's columns, read off a fixed sample."""
 
     def __init__(self, engine: Engine, frame: Frame, columns: dict[str, Column]) -> None:
@@ -132,7 +132,7 @@ class Survey:
 
 
 @dataclass(frozen=True, eq=False)
-class Ground:
+class SearchContext:
     engine: Engine
     layout: Layout
     hindsight: bool = False
@@ -167,13 +167,13 @@ class Ground:
         return not KINDS[node.kind].of_everyone and all(map(self.reaches, parts))
 
     @cached_property
-    def rows(self) -> Survey:
-        return Survey(self.engine, self.engine.rows, self.layout.rows)
+    def rows(self) -> TableStats:
+        return TableStats(self.engine, self.engine.rows, self.layout.rows)
 
     @cached_property
-    def events(self) -> Survey | None:
+    def events(self) -> TableStats | None:
         events = self.engine.events
-        return Survey(self.engine, events, self.layout.events) if events else None
+        return TableStats(self.engine, events, self.layout.events) if events else None
 
     @property
     def timed(self) -> bool:
@@ -195,10 +195,10 @@ class Ground:
         whole = (self.whole_log and not rest.get("over")) or (kind == "peak" and self.whole_log)
         return make(kind, *of, by=(self.layout.entity,), whole=whole, **rest)
 
-    def log_keys(self, focus: Focus) -> list[Node]:
+    def log_keys(self, state: SearchState) -> list[Node]:
         """The log's keys other than the entity: those in use first, then columns, then readings."""
         assert self.events is not None
-        place = {name: rank for rank, name in enumerate(focus.columns)}
+        place = {name: rank for rank, name in enumerate(state.columns)}
         keys = [key for key in self.events.keys if _column(key) != self.layout.entity]
         return sorted(keys, key=lambda k: (isinstance(k, Spec), place.get(_column(k), len(place))))
 

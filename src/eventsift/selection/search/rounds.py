@@ -5,36 +5,29 @@ from collections.abc import Collection
 from dataclasses import replace
 from itertools import count, islice
 
-import numpy as np
-
-from eventsift.featurize.families import FAMILIES, Focus
-from eventsift.featurize.families.ground import Key
+from eventsift.featurize.families import FAMILIES, SearchState
+from eventsift.featurize.families.context import Key
 from eventsift.featurize.families.label_rates import companions
 from eventsift.featurize.families.profiles import plain_profile
 from eventsift.featurize.specs import Node, Spec, columns_in_turn, columns_of, in_order, make, walk
-from eventsift.selection.blending import advantage
 from eventsift.selection.inputs import Inputs
-from eventsift.selection.keys import KeySearch
 from eventsift.selection.samples import Sample
-from eventsift.selection.screen import Screen
+from eventsift.selection.search.keys import KeySearch
+from eventsift.selection.search.screen import Screen
+from eventsift.selection.search.trials import Trial, cross_validate
 from eventsift.selection.settings import Budget
-from eventsift.selection.trials import Trial, try_out
 
-ROUNDS = 3
 _MOST_IDS = 30
-_MOST_COMPANIONS = 100
-_SCARCE = 500  # With fewer cases of the rarer class, this many features stand in for the best:
-_WITNESSES = 64
+_USUAL_ROUNDS = 3  # Only a budget buys more.
 _FEW_VALUES = 64  # Categories up to this size start as the trees' own.
-_PLENTY = 100  # Cases of the rarer class from which the raw columns need no screening.
 RAW, GIVEN, HIDDEN = "raw columns", "given", "hidden identities"
 
 
 class Search:
     def __init__(self, sample: Sample, required: dict[Node, str]) -> None:
         """`required` features are kept whatever they add. Each comes with its family's name."""
-        self.sample, self.ground, self.required = sample, sample.study.ground, required
-        self.screen = Screen(sample)
+        self.sample, self.context, self.required = sample, sample.study.context, required
+        self.effort, self.screen = sample.study.effort, Screen(sample)
         self.keys = KeySearch(sample, self.screen)
         self.family: dict[Node, str] = dict(required)
         self.amounts: list[Node] = []
@@ -48,8 +41,10 @@ class Search:
             # Only a budget buys more rounds, and each of those looks twice as wide.
             before, best = best, self._round(number, best, budget)
             stalled = number > 0 and best.loss > 0.998 * before.loss
-            affordable = budget.left > 3 * (time.monotonic() - started) and number < 3 * ROUNDS
-            last = number + 1 >= ROUNDS - (self.sample.evidence < _PLENTY)
+            affordable = (
+                budget.left > 3 * (time.monotonic() - started) and number < 3 * _USUAL_ROUNDS
+            )
+            last = number + 1 >= self.effort.rounds
             if budget.spent or ((stalled or last) and not affordable):
                 break
         if budget.spent:
@@ -62,50 +57,49 @@ class Search:
     def _with_plain_columns(self, best: Trial) -> Trial:
         """With no time left to screen them, they are all kept."""
         kept, plain = self._only(best.inputs, best.gains), self._plain_columns(best.inputs.ids)
-        of_log = list(plain_profile(self.ground))
+        of_log = list(plain_profile(self.context))
         self.family = dict.fromkeys(of_log, "entity profiles") | self.family
         features = tuple(dict.fromkeys([*kept.features, *plain.features, *of_log]))
-        return try_out(self.sample, replace(plain, features=features))
+        return cross_validate(self.sample, replace(plain, features=features))
 
     def _plain_columns(self, ids: tuple[Node, ...]) -> Inputs:
-        survey = self.ground.rows
+        stats = self.context.rows
         # A column of a few integers is cheap to offer both ways.
         numbers = [
-            n for n in survey.numbers if n in self.amounts or survey.distinct(n) <= _FEW_VALUES
+            n for n in stats.numbers if n in self.amounts or stats.distinct(n) <= _FEW_VALUES
         ]
-        native = tuple(key for key in ids if survey.distinct(key) <= _FEW_VALUES)
+        native = tuple(key for key in ids if stats.distinct(key) <= _FEW_VALUES)
         return Inputs(tuple(dict.fromkeys([*self.required, *numbers])), ids, native)
 
     def _start(self) -> Trial:
-        survey = self.ground.rows
-        plain = [key for key in survey.keys if isinstance(key, str)]
-        plain = [key for key in plain if key not in self.ground.constant_ids]
-        merged = {k.of[0]: k for k in survey.keys if isinstance(k, Spec) and k.kind == "spelling"}
+        stats = self.context.rows
+        plain = [key for key in stats.keys if isinstance(key, str)]
+        plain = [key for key in plain if key not in self.context.constant_ids]
+        merged = {k.of[0]: k for k in stats.keys if isinstance(k, Spec) and k.kind == "spelling"}
         ids = tuple(merged.get(key, key) for key in plain[:_MOST_IDS])
-        bare = try_out(self.sample, Inputs(tuple(self.required), ids))
-        self.family = dict.fromkeys(survey.numbers, RAW) | self.family
-        self.screen.aim_at(try_out(self.sample, Inputs()).margins)
-        self.amounts = [number for number in survey.numbers if self._is_amount(number)]
-        if self.sample.evidence < _PLENTY and self.sample.splits:
+        bare = cross_validate(self.sample, Inputs(tuple(self.required), ids))
+        self.family = dict.fromkeys(stats.numbers, RAW) | self.family
+        self.screen.aim_at(cross_validate(self.sample, Inputs()).margins)
+        self.amounts = [number for number in stats.numbers if self._is_amount(number)]
+        if self.effort.screens_plain_columns and self.sample.splits:
             return bare
-        raw = try_out(self.sample, self._plain_columns(ids))
+        raw = cross_validate(self.sample, self._plain_columns(ids))
         return raw if raw.loss <= bare.loss else bare
 
     def _is_amount(self, number: Node) -> bool:
-        values = self.ground.engine.numbers(number, self.sample.frame)[self.screen.places]
+        values = self.context.engine.numbers(number, self.sample.frame)[self.screen.places]
         return isinstance(number, str) or self.screen.is_ordered(values)
 
     def _round(self, number: int, best: Trial, budget: Budget) -> Trial:
         sample, engine = self.sample, self.sample.study.engine
         self.screen.aim_at(best.margins)
-        width = 2 ** max(number + 1 - ROUNDS, 0)
-        focus = self._focus(number, best, width)
-        events = max(len(engine.rows), len(engine.events or ()))
-        per_family = width * int(np.clip(110 * (2e5 / events) ** 0.35, 25, 140))
+        width = 2 ** max(number + 1 - _USUAL_ROUNDS, 0)
+        state = self._state(number, best, width)
+        per_family = width * self.effort.proposals
         fresh: dict[Node, str] = {}
         for family, propose in FAMILIES.items():
-            unseen = (n for n in propose(self.ground, focus) if n not in self.screen.bins)
-            for node in islice(filter(self.ground.allows, unseen), per_family):
+            unseen = (n for n in propose(self.context, state) if n not in self.screen.bins)
+            for node in islice(filter(self.context.allows, unseen), per_family):
                 fresh.setdefault(node, HIDDEN if self._hides_identity(node) else family)
         self.family = fresh | self.family
         self.tried += len(fresh)
@@ -123,17 +117,16 @@ class Search:
 
         kept, held = self._only(best.inputs, best.gains), set(best.inputs.features)
         candidates = [node for node in self.family if node in self.screen.bins and node not in held]
-        most = int(np.clip(sample.evidence / 10, 10, 40))
-        least_z = (1.5 if sample.evidence >= 10 * _PLENTY else 2.5) + 0.5 * (number > 0)
-        picked = self.screen.pick(candidates, most, least_z, damping=0.6)
+        least_z = self.effort.min_z + 0.5 * (number > 0)
+        picked = self.screen.pick(candidates, self.effort.picks, least_z, damping=0.6)
         for chosen in (picked, picked[: len(picked) // 4]):
             if chosen:
-                trial = try_out(sample, replace(kept, features=(*kept.features, *chosen)))
+                trial = cross_validate(sample, replace(kept, features=(*kept.features, *chosen)))
                 if trial.loss < best.loss or not sample.splits:
                     return self._pruned(trial)
         return best
 
-    def _focus(self, number: int, best: Trial, width: int) -> Focus:
+    def _state(self, number: int, best: Trial, width: int) -> SearchState:
         winners = [node for node in best.gains if node in best.inputs.features]
         columns = columns_in_turn(best.gains)
         place = {name: rank for rank, name in enumerate(columns)}
@@ -147,7 +140,7 @@ class Search:
         keys = self.keys.best(20 * width)
         # What has worked is extended too, though the errors no longer point at it.
         used = [w.by for w in winners[:10] if isinstance(w, Spec) and self._is_row_key(w.by)]
-        return Focus(number, list(dict.fromkeys(used[:3] + keys)), numbers, winners, columns)
+        return SearchState(number, list(dict.fromkeys(used[:3] + keys)), numbers, winners, columns)
 
     def _is_row_key(self, key: Key) -> bool:
         return bool(key) and all(atom in self.keys.digests for atom in key)
@@ -160,7 +153,7 @@ class Search:
         """With only the gains of the inputs that the trees make real use of."""
         if not any(trial.gains.values()):
             return trial
-        most = int(np.clip(self.sample.evidence / 3, 25, 130))
+        most = self.effort.max_features
         useful = {node for node, gain in islice(trial.gains.items(), most) if gain > 5e-4}
         kept = self._only(trial.inputs, useful).tree_columns
         return replace(trial, gains={n: gain for n, gain in trial.gains.items() if n in kept})
@@ -174,9 +167,9 @@ class Search:
 
     def _lasting(self, best: Trial) -> Trial:
         """Without what helps on the training rows only, such as what holds early and not late."""
-        if self.sample.evidence >= _PLENTY and best.fits:
+        if self.effort.prunes and best.fits:
             useful = {node for node, worth in best.worth().items() if worth > 0}
-            trial = try_out(self.sample, self._only(best.inputs, useful & best.gains.keys()))
+            trial = cross_validate(self.sample, self._only(best.inputs, useful & best.gains.keys()))
             if trial.loss <= best.loss:
                 return trial
         return best
@@ -187,32 +180,32 @@ class Search:
         specs = (s for winner in best.gains for s in in_order(walk([winner])))
         rated = [s.by for s in specs if isinstance(s, Spec) and s.source == "labels" and s.by]
         keys = [key for key in dict.fromkeys(rated) if self._is_row_key(key)]
-        beside = list(companions(self.ground, keys))[: min(sample.evidence // 10, _MOST_COMPANIONS)]
+        beside = list(companions(self.context, keys))[: self.effort.companions]
         self.family = dict.fromkeys(beside, "label rates") | self.family
-        features = tuple(dict.fromkeys([*kept.features, *beside, *self._witnesses(kept)]))
+        features = tuple(dict.fromkeys([*kept.features, *beside, *self._redundant_features(kept)]))
         if features == kept.features:
             return best
         # A linear model crosses pairs by itself, but not the longer keys that were found here.
         longer = [k for k in keys if len(k) > 2 and not set(k) & set(self.keys.hidden)]
         ids = (*kept.ids, *(make("together", *key) for key in longer[:8]))
-        trial, rows = try_out(sample, Inputs(features, ids, kept.native)), sample.held_out
+        trial, rows = cross_validate(sample, Inputs(features, ids, kept.native)), sample.held_out
         # With few labels, the first picks were made to fit these very rows, and always look best.
-        if sample.evidence < _SCARCE or not sample.splits:
+        if self.effort.redundant_features or not sample.splits:
             return trial
-        return best if advantage(sample, best.margins[rows], trial.margins[rows]) > 3 else trial
+        return best if sample.advantage(best.margins[rows], trial.margins[rows]) > 3 else trial
 
-    def _witnesses(self, kept: Inputs) -> list[Node]:
+    def _redundant_features(self, kept: Inputs) -> list[Node]:
         """Few labels cannot tell which of many like features is best, so a model averages them."""
-        if self.sample.evidence >= _SCARCE:
+        if not (wanted := self.effort.redundant_features):
             return []
-        self.screen.aim_at(try_out(self.sample, Inputs()).margins)
+        self.screen.aim_at(cross_validate(self.sample, Inputs()).margins)
         others = [n for n in self.family if n in self.screen.bins and n not in kept.features]
         # Sums and ratios of the winners only repeat them, and make reasons hard to read.
         others = [n for n in others if self.family[n] != "arithmetic"]
         raw = [n for n in others if self.family[n] == RAW]
-        if len(raw) > _WITNESSES:
-            raw = self.screen.pick(raw, _WITNESSES, least_z=0, damping=0)
-        room = max(_WITNESSES - len(kept.features), _WITNESSES // 4)
+        if len(raw) > wanted:
+            raw = self.screen.pick(raw, wanted, least_z=0, damping=0)
+        room = max(wanted - len(kept.features), wanted // 4)
         return raw + self.screen.pick(others, room, least_z=1, damping=0.15)
 
     def _with_raw_ids(self, best: Trial) -> Trial:
@@ -220,5 +213,5 @@ class Search:
         if not others:
             return best
         kept = self._only(best.inputs, best.gains)
-        trial = try_out(self.sample, replace(kept, native=kept.native + others))
+        trial = cross_validate(self.sample, replace(kept, native=kept.native + others))
         return self._pruned(trial) if trial.loss < 0.99 * best.loss else best

@@ -1,15 +1,14 @@
 """The search for keys: single columns, then combinations grown around the best ones."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 
 from eventsift.featurize.engine.digests import combine
-from eventsift.featurize.families.ground import Key, in_turns
+from eventsift.featurize.families.context import Key, in_turns
 from eventsift.featurize.families.identities import hidden_parts
 from eventsift.featurize.specs import Node, columns_of
+from eventsift.parallel import parallel_map
 from eventsift.selection.samples import Sample
-from eventsift.selection.screen import Merit, Screen
+from eventsift.selection.search.screen import Merit, Screen
 
 _MOST_ATOMS = 30
 _BEAMS = (8, 5, 2)  # How many singles, pairs and triples are extended.
@@ -18,12 +17,12 @@ _LEAST_Z = 2.0
 
 class KeySearch:
     def __init__(self, sample: Sample, screen: Screen) -> None:
-        ground = sample.study.ground
-        self.screen, self.threads = screen, ground.engine.threads
-        self.plain = ground.rows.keys
-        self.hidden = [part for part in hidden_parts(ground) if part not in self.plain]
+        context = sample.study.context
+        self.screen, self.threads = screen, context.engine.threads
+        self.plain = context.rows.keys
+        self.hidden = [part for part in hidden_parts(context) if part not in self.plain]
         self.digests: dict[Node, np.ndarray] = {
-            atom: ground.engine.digests(atom, sample.frame)[screen.places]
+            atom: context.engine.digests(atom, sample.frame)[screen.places]
             for atom in self.plain + self.hidden
         }
         self.columns = {atom: columns_of([atom]) for atom in self.digests}
@@ -57,10 +56,8 @@ class KeySearch:
         def merit(key: Key) -> Merit:
             return self.screen.of_key(combine([self.digests[atom] for atom in key]))
 
-        if len(self.screen.places) < 5000:
-            return {key: merit(key) for key in keys}
-        with ThreadPoolExecutor(self.threads) as pool:
-            return dict(zip(keys, pool.map(merit, keys), strict=True))
+        threads = self.threads if len(self.screen.places) >= 5000 else 1
+        return dict(zip(keys, parallel_map(merit, keys, threads), strict=True))
 
     @staticmethod
     def _is_new(key: Key, merits: dict[Key, Merit]) -> bool:

@@ -1,4 +1,4 @@
-"""Learners compete on held-out rows, and the blend, calibration and threshold follow."""
+"""Compares learners and their blends on held-out rows."""
 
 import statistics
 import time
@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from eventsift.learners import Dataset, Setup, search_space
-from eventsift.selection.baselines import BASELINES
-from eventsift.selection.blending import BLENDS, Blend, clearly_best, cross_fitted, fit_blend
-from eventsift.selection.ensemble import fit_learner, threads_between
-from eventsift.selection.recipe import Member
+from eventsift.parallel import parallel_map, threads_each
+from eventsift.selection.models.baselines import BASELINES
+from eventsift.selection.models.blending import BLENDS, Blend, clearly_best, cross_fitted, fit_blend
+from eventsift.selection.models.ensemble import fit_learner, threads_between
+from eventsift.selection.models.recipe import Member
 from eventsift.selection.samples import Sample
 from eventsift.selection.settings import Budget
-from eventsift.selection.trials import side_by_side
 from eventsift.validation.calibration import Calibration
 from eventsift.validation.thresholds import choose_threshold
 
@@ -29,10 +29,10 @@ class Entry:
     seconds: float
 
 
-class Contest:
+class ModelSelection:
     def __init__(self, sample: Sample, parts: list[tuple[Dataset, Dataset]]) -> None:
         self.sample, self.parts, self.settings = sample, parts, sample.study.settings
-        train = sample.splits[0][0].train
+        self.task, train = sample.study.task, sample.splits[0][0].train
         chance = sample.cases.units[train] % np.uint64(len(train) // _TRAINING_ROWS + 1)
         self.training_places = np.flatnonzero(chance == 0)
         self.training_rows = train[self.training_places]
@@ -40,22 +40,26 @@ class Contest:
     def enter(self, members: list[Member]) -> list[Entry]:
         settings, between = self.settings, threads_between(members, self.settings)
 
-        def fit(job: tuple[Member, int], threads: int) -> tuple[dict, np.ndarray, Any, float]:
+        jobs = [(member, place) for member in members for place in range(len(self.parts))]
+        threads = threads_each(settings.threads, min(between, len(jobs)))
+
+        def fit(job: tuple[Member, int]) -> tuple[dict, np.ndarray, Any, float]:
             started, (member, place) = time.perf_counter(), job
             train, valid = self.parts[place]
-            threads = threads if between > 1 else settings.threads
             setup = Setup(settings.seed, threads, settings.device, member.params)
             learner = fit_learner(member, setup, settings, train, valid)
             own = None if place else learner.predict(train.take(self.training_places))
             return learner.tuned(), learner.predict(valid), own, time.perf_counter() - started
 
-        jobs = [(member, place) for member in members for place in range(len(self.parts))]
-        results = iter(side_by_side(fit, jobs, between))
+        results = iter(list(parallel_map(fit, jobs, between)))
         entries = []
         for member in members:
             tuned, held_out, own, seconds = zip(*(next(results) for _ in self.parts), strict=True)
             margins = np.concatenate(held_out) + self.sample.offset
-            fitted = self._calibration(margins)
+            rows = self.sample.held_out
+            fitted = self.task.calibration(
+                self.sample.scored(rows, margins), self.sample.loss(rows)
+            )
             size = round(statistics.mean(len(train) for train, _ in self.parts))
             member = replace(member, tuned=_typical(tuned), tuned_on=size, calibration=fitted)
             calibrated = (
@@ -101,13 +105,6 @@ class Contest:
         ]
         return blends[method], lines
 
-    def decide(self, blended: np.ndarray) -> tuple[Calibration | None, float | None]:
-        if self.sample.cases.ranking:
-            return None, None
-        calibration = self._calibration(blended)
-        scored = self.sample.scored(self.sample.held_out, calibration(blended))
-        return calibration, choose_threshold(scored, self.settings.decision)
-
     def line(
         self, name: str, held_out: np.ndarray, training: np.ndarray, seconds: float
     ) -> dict[str, Any]:
@@ -121,21 +118,6 @@ class Contest:
             scored = [replace(one, flags=one.scores >= threshold) for one in scored]
         validation, trained = map(metric, scored)
         return {"name": name, "validation": validation, "training": trained, "seconds": seconds}
-
-    def _calibration(self, margins: np.ndarray) -> Calibration:
-        rows = self.sample.held_out
-        if not self.sample.cases.ranking:
-            scored = self.sample.scored(rows, margins)
-            return Calibration.fit(margins, scored.labels, scored.weights)
-        from scipy.optimize import minimize_scalar
-
-        # Only differences within a group count, so a ranker needs a scale and no level.
-        loss, spread = self.sample.loss(rows), float(margins.std()) or 1.0
-        best = minimize_scalar(
-            lambda scale: loss(scale * margins / spread), bounds=(0.01, 10), options={"xatol": 0.01}
-        )
-        slope = float(best.x) / spread
-        return Calibration(slope, -slope * float(margins.mean()))
 
 
 def _typical(tuned: tuple[dict[str, Any], ...]) -> dict[str, Any]:

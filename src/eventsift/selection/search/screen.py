@@ -71,7 +71,7 @@ class Screen:
         self.places = sample.places[self.order]
         self.chunks = np.unique(chunks, return_inverse=True)[1][self.order]
         self.starts = np.append(0, np.cumsum(np.bincount(self.chunks)))
-        self.loss, self.ranking = sample.loss(self.order), sample.cases.ranking
+        self.loss, self.ranking = sample.loss(self.order), sample.study.task.ranks
         self.rng = np.random.default_rng(sample.study.settings.seed)
         self.bins: dict[Node, np.ndarray] = {}
 
@@ -123,7 +123,7 @@ class Screen:
         curves = np.bincount(codes, self.curves[known])
         slopes = np.bincount(codes, self.slopes[known])
         slopes -= curves * slopes.sum() / (curves.sum() + _PRIOR)
-        # Each value is one witness, however many rows it has.
+        # Count each value once, so that a busy one does not outvote the rest.
         errors = np.sign(slopes) * np.sqrt(np.abs(slopes) / np.sqrt(curves + _PRIOR))
         errors -= errors.mean()
         bins = np.arange(len(distinct)) * BINS // len(distinct)

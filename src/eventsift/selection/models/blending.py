@@ -67,19 +67,10 @@ def cross_fitted(method: str, margins: list[np.ndarray], sample: Sample) -> np.n
     return blended
 
 
-def advantage(sample: Sample, margins: np.ndarray, rival: np.ndarray) -> float:
-    """By how many standard errors held-out margins beat a rival's."""
-    rows = sample.held_out
-    folds = fold_of(sample.cases.units[rows])
-    parts = [(sample.loss(rows[folds == k]), folds == k) for k in np.unique(folds)]
-    gains = np.array([loss(rival[part]) - loss(margins[part]) for loss, part in parts])
-    return float(gains.mean() * np.sqrt(max(len(gains) - 1, 0)) / (gains.std() + 1e-9))
-
-
 def clearly_best(sample: Sample, blended: dict[str, np.ndarray]) -> str:
     """The plain mean, unless a blend with more freedom is clearly better than the simpler ones."""
     best = "mean"
     for method in BLENDS[1:]:
-        if advantage(sample, blended[method], blended[best]) > _CLEARLY:
+        if sample.advantage(blended[method], blended[best]) > _CLEARLY:
             best = method
     return best

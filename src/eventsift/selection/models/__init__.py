@@ -1,0 +1,1 @@
+"""Which learners are used, how they are blended, and their training."""

@@ -1,0 +1,1 @@
+"""The search for features. The families propose them, and held-out rows decide."""
