@@ -1,7 +1,9 @@
 """Set-valued features: each row holds a bag of weighted values."""
 
 from collections import Counter
+from copy import copy
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -18,7 +20,6 @@ from eventsift.featurize.engine.digests import (
 )
 
 _FEW = 64  # Rows up to which SciPy's indexing is mostly set-up.
-_BLANK = vars(sparse.csr_array((1, 1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,8 +161,15 @@ def unchecked(
     """A matrix built without SciPy's checks, which on a few rows cost far more than the work."""
     if columns.dtype != starts.dtype or len(data) != starts[-1]:
         return sparse.csr_array((data, columns, starts), shape=shape)
-    matrix = sparse.csr_array.__new__(sparse.csr_array)
-    vars(matrix).update(_BLANK, data=data, indices=columns, indptr=starts, _shape=shape)
+    matrix = copy(_blank(shape))
+    matrix.data, matrix.indices, matrix.indptr = data, columns, starts
+    return matrix
+
+
+@lru_cache(maxsize=4096)
+def _blank(shape: tuple[int, int]) -> sparse.csr_array:
+    matrix = sparse.csr_array(shape)
+    matrix.indptr = matrix.indices  # Only the shape is worth keeping.
     return matrix
 
 
