@@ -14,7 +14,10 @@ def fitted(tmp_path_factory):
     """A real model's folder. Its rows have a time, a log, a side table and a label delay."""
     folder = tmp_path_factory.mktemp("fitted")
     rows = [row | {"k": row["k"] or "c"} for row in traffic(0, 400)]
-    rows = [row | {"y": int(row["x"] in (3.0, 0.7) or row["t"] % 9 == 0)} for row in rows]
+    # A fifth of the labels are flipped, or `x` would be left out as a leak.
+    rows = [
+        row | {"y": int((row["x"] in (3.0, 0.7)) != (at % 5 == 0))} for at, row in enumerate(rows)
+    ]
     (folder / "kinds.csv").write_text("v,weight\na,1.5\nb,2.5\np,0.5\n")
     eventsift.fit(
         table(rows),

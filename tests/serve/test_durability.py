@@ -74,7 +74,7 @@ def test_kill_9_under_concurrent_clients(launch, fitted, tmp_path):
     with Scorer(fitted, tmp_path / "state") as scorer:
         probe = [{"id": "probe", "t": 10**5, "k": "a", "v": "b", "x": 1}]
         rows, events = (table(acknowledged[route]) for route in ("score", "events"))
-        expected = scorer.model.predict(table(probe), history=rows, events=events)
+        expected = scorer.model.predict(table(probe), history=rows, events=events, allow_gap=True)
         assert scores(scorer.score(probe)) == scores(expected)
     counter = model_of(
         table([row | {"k": "c"} for row in TRAIN]),
