@@ -206,7 +206,7 @@ def test_a_snapshot_is_not_used_once_what_it_was_made_from_has_changed(changed, 
         tables = {
             "prices.csv:v": "v,price\nb,2\np,3\na," + differs("rows' table", "1", "9"),
             "sizes.csv:w": "w,size\nb,2\np,3\na," + differs("log's table", "1", "9"),
-            "topics.csv:v": "v,topic\na,s\nb,s\na,t\n" + differs("sets", "p,s", "b,t"),
+            "topics.csv:v": "v,topic\na,s\nb,s\np,s\n" + differs("sets", "a,t", "b,t"),
         }
         for name, text in tables.items():
             (tmp_path / name.split(":")[0]).write_text(text)
