@@ -1,15 +1,17 @@
 """One model gives the same features and scores on the cluster and on one machine."""
 
 import re
+from dataclasses import replace
 
 import polars as pl
 import pytest
-from logs import accounts
+from logs import accounts, displays
 from manual.pages import blocks, run
 from spark.logs import assert_same, skewed_log
 
 import eventsift
 from eventsift import InputError
+from eventsift.pipeline.large import disk
 from eventsift.simulate import ad_displays, social_accounts
 
 pytestmark = pytest.mark.spark
@@ -79,20 +81,47 @@ def test_ranking_fitted_on_one_machine(spark, tmp_path, monkeypatch):
     model = eventsift.fit("clicks_train.parquet", features=RANKING, **options)
     spark.conf.set("spark.eventsift.pieceRows", 20_000)
     shape = {"format": "lists", "top": 3}
-    eventsift.predict(model, "clicks_test.parquet", spark=spark, out="lists.parquet", **shape)
+    got = eventsift.predict(model, "clicks_test.parquet", spark=spark, out="lists.parquet", **shape)
     expected = model.predict("clicks_test.parquet", **shape)
+    assert_same(got, expected)
     assert pl.read_parquet("lists.parquet/*.parquet").equals(expected)
 
 
-def test_rows_fitted_on_the_cluster_keep_their_history_outside(spark, tmp_path):
+def sample_on_both(spark, monkeypatch, rows):
+    """Give the cluster and the disk the same limits, so that both search on such a sample."""
+    spark.conf.set("spark.eventsift.pieceRows", 2000)
+    spark.conf.set("spark.eventsift.sampleRows", rows)
+    limits = replace(disk.LIMITS, searched=rows, sample=(rows, rows), in_memory=rows, partition=900)
+    monkeypatch.setattr(disk, "LIMITS", limits)
+
+
+def test_shuffled_rows_on_the_cluster_give_the_model_of_one_machine(spark, monkeypatch):
+    """With weights, which XGBoost's ranker for Spark would ignore."""
+    rows = displays(900)[0].with_columns(worth=1.0 + 9 * pl.col("user").str.ends_with("3"))
+    sample_on_both(spark, monkeypatch, 1500)
+    options = {"label": "bad", "group": "display", "item": "ad", "time": "time", "weight": "worth"}
+    options |= QUICK | {"models": "xgboost", "params": ["xgboost.objective=rank:ndcg"]}
+    options["features"] = [{"kind": "count", "by": ["user"]}]
+    shuffled = rows.sample(fraction=1, shuffle=True, seed=0)
+    on_spark = eventsift.fit(spark.createDataFrame(shuffled.to_arrow()), **options)
+    on_disk = eventsift.fit(rows, **options)
+    for name in ("split", "estimate", "data", "typical"):
+        assert on_spark.summary[name] == on_disk.summary[name]
+    # In the sample, a user has under half as many rows.
+    typical = on_spark.summary["typical"]["count(by user)"]
+    assert typical == pytest.approx(rows.height / 100 / 2, rel=0.25)
+    assert on_spark.predict(rows.tail(200), history=rows).equals(on_disk.predict(rows.tail(200)))
+
+
+def test_rows_fitted_on_the_cluster_keep_their_history_outside(spark, tmp_path, monkeypatch):
     log = skewed_log(8000).sort("t")
     train, new = tmp_path / "train.parquet", log[7020:]
     log[:7000].write_parquet(train)
-    spark.conf.set("spark.eventsift.pieceRows", 2000)
-    spark.conf.set("spark.eventsift.sampleRows", 3000)
+    sample_on_both(spark, monkeypatch, 3000)
     given = [{"kind": "label_rate", "by": [key]} for key in ("user", "shop")]
     options = {"label": "bad", "id": "id", "time": "t", "features": given} | QUICK
-    eventsift.fit(train, spark=spark, out=tmp_path / "model", **options | {"models": "xgboost"})
+    options["models"] = "xgboost"
+    eventsift.fit(train, spark=spark, out=tmp_path / "model", **options)
 
     model = eventsift.load(tmp_path / "model")
     assert model.summary["data"]["labelled"] == 7000
@@ -105,6 +134,11 @@ def test_rows_fitted_on_the_cluster_keep_their_history_outside(spark, tmp_path):
     assert_same(eventsift.predict(model, new, history=train, spark=spark), scores)
     assert scores["score"].mean() == pytest.approx(new["bad"].mean(), abs=0.04)
     assert pl.select(pl.corr(scores["score"], new["bad"])).item() > 0.25
+    # XGBoost's estimators hand the rows over through pandas, and draw other rows for each tree.
+    one_machine = eventsift.fit(train, **options).predict(new)["score"]
+    assert not one_machine.equals(scores["score"])
+    assert pl.select(pl.corr(scores["score"], one_machine)).item() > 0.95
+    assert scores["score"].mean() == pytest.approx(one_machine.mean(), abs=0.01)
     # Labels that the model was not fitted on wait for the next fit.
     assert model.predict(new, history=pl.concat([log[:7000], new])).equals(scores)
 

@@ -13,6 +13,7 @@ from eventsift.selection.models.recipe import Member, Recipe
 pytest.importorskip("pyspark")
 
 from eventsift.spark.boosting import numbered_groups
+from eventsift.spark.cluster import tasks_for
 
 
 def test_members_follow_their_features_when_one_is_left_out():
@@ -24,6 +25,10 @@ def test_members_follow_their_features_when_one_is_left_out():
     assert (smaller.members[0].blind_to, smaller.members[1].params) == ([1], {"column": 1})
     with pytest.raises(InputError, match="--models ctr needs c"):
         without_features(recipe, ["c"])
+
+
+def test_a_cluster_that_is_still_starting_gets_tasks_for_the_data():
+    assert [tasks_for(partitions, cores=1) for partitions in (1, 8, 100, 8000)] == [1, 8, 28, 1000]
 
 
 def test_xgboost_tells_every_group_apart():

@@ -3,6 +3,7 @@
 Each was fitted on simulated data from `logs.py`, and holds what it scored then in `scores.csv`.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -10,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import eventsift
+from eventsift.pipeline.large import disk
 
 FOLDERS = sorted(Path(__file__).parent.glob("format-*/*"))
 
@@ -32,3 +34,11 @@ def test_the_current_format_has_stored_models():
     from eventsift.pipeline.folder import FORMAT
 
     assert any(folder.parent.name == f"format-{FORMAT}" for folder in FOLDERS)
+
+
+@pytest.mark.parametrize("in_memory", [10**6, 10], ids=["in memory", "on disk"])
+def test_a_model_whose_history_stayed_outside_gives_the_scores_that_it_gave(in_memory, monkeypatch):
+    monkeypatch.setattr(disk, "LIMITS", replace(disk.LIMITS, in_memory=in_memory, partition=400))
+    folder = Path(__file__).parent / "outside-1"  # Fitted on Spark.
+    scores = eventsift.load(folder).predict(folder / "new.csv", history=folder / "history.parquet")
+    assert_allclose(scores["score"], pl.read_csv(folder / "scores.csv")["score"], atol=1e-6)
