@@ -178,6 +178,14 @@ def test_nor_does_a_leak_in_the_log_keep_events_from_it(large):
     same(model.features(rows, events=log), model.features(rows))
 
 
+def test_entities_that_only_the_log_names_are_scored_with_a_warning(large, caplog):
+    rows, log = accounts(900)
+    rows = rows.with_columns(age=pl.col("bad") + np.random.default_rng(0).normal(size=900))
+    model = quick_fit(rows.head(700), entity="user", events=log, **QUICK)
+    assert model.predict(unlabelled=True).height == 200
+    assert "200 entities have no row with age" in caplog.text
+
+
 def test_a_disk_without_room_is_named_before_the_work(large, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
     with pytest.raises(InputError, match=r"GiB of working files.*TMPDIR"):

@@ -24,9 +24,9 @@ def test_missing_java_is_named(session, monkeypatch, tmp_path):
 
 
 def test_a_package_that_the_executors_lack_is_named(spark):
-    from eventsift.spark.session import check_executors
+    from eventsift.spark.session import check_executors, opened
 
-    with pytest.raises(InputError, match="executors' Python lacks no_such_package"):
+    with opened(spark, (), ()), pytest.raises(InputError, match="Python lacks no_such_package"):
         check_executors(spark, ["numpy", "no_such_package"])
 
 

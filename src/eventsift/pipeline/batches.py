@@ -1,5 +1,6 @@
 """From the files of a command that scores to a batch."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -29,7 +30,7 @@ from eventsift.pipeline.history import (
     without_labels,
 )
 from eventsift.pipeline.input_drift import warn_of_input_drift
-from eventsift.pipeline.large.backend import Backend, Input
+from eventsift.pipeline.large.backend import Backend, Block, Input, Received, collected
 from eventsift.pipeline.large.disk import DiskBackend
 from eventsift.pipeline.large.execution import PartitionedTables
 from eventsift.pipeline.large.merging import ADDED, read_typed
@@ -120,22 +121,48 @@ def replay(
     allow_gap: bool = False,
 ) -> tuple[PartitionedTables, int]:
     """Check a sample of the rows to score, then merge them into the partitioned history."""
-    layout = model.layout
+    inputs, sides = model.ensemble.recipe.inputs, replace(sides, layout=model.layout)
+    own: list[str] = []  # Columns that an entity lacks if only the log names it.
     if ASKED in given:
-        some = layout.read_rows(given[ASKED].sample(_CHECKED_ROWS), sides, labelled=False)[0]
-        warn_of_input_drift(some, model.usual)
-        new = {name: one for name, one in given.items() if name != ASKED}
-        # A sample of what joins the history would show gaps that are not there.
-        if not model.state.outside and all(t.size <= backend.limits.inferred for t in new.values()):
-            narrow = replace(sides, layout=layout.only([layout.entity, layout.counterpart]))
-            typed = {n: read_typed(narrow.unchecked(), n, t.sample(t.size)) for n, t in new.items()}
-            added = [typed[ADDED]] if ADDED in typed else []
-            _check(model, some, added, typed.get(EVENTS), allow_gap)
-    inputs, positives_only = model.ensemble.recipe.inputs, model.options["positives_only"]
-    sides = replace(sides, layout=layout)
-    return replayed(
-        backend, given, model.state, sides, inputs, positives_only=positives_only, labelled=labelled
+        _check_inputs(model, given, sides, backend.limits.inferred, allow_gap)
+    else:
+        own = missing_rows(model, model.state.blank.rows)[1]
+    tables, count = replayed(
+        backend,
+        given,
+        model.state,
+        sides,
+        inputs.nodes,
+        shown=columns_of(inputs.native).union(own),
+        positives_only=model.options["positives_only"],
+        labelled=labelled,
     )
+
+    def empty(partition: int, received: Received) -> Iterator[Block]:
+        for name, asked in received:
+            yield partition, name, asked.select(own).filter(pl.all_horizontal(pl.all().is_null()))
+
+    for lacking in collected(tables.partitions.only([ASKED]).map(empty)).values() if own else ():
+        warn_of_missing_rows(model, lacking)
+    return tables, count
+
+
+def _check_inputs(
+    model: Model, given: dict[str, Input], sides: Sides, most: int, allow_gap: bool
+) -> None:
+    """The checks of a batch in memory, on a sample of the rows to score."""
+    layout, new = model.layout, {name: one for name, one in given.items() if name != ASKED}
+    some = layout.read_rows(given[ASKED].sample(_CHECKED_ROWS), sides, labelled=False)[0]
+    warn_of_input_drift(some, model.usual)
+    # A mere sample of what joins the history would show gaps that are not there.
+    if model.state.outside or any(one.size > most for one in new.values()):
+        return
+    narrow = replace(sides, layout=layout.only([layout.entity, layout.counterpart])).unchecked()
+    typed = {
+        name: read_typed(narrow, name, one.select(narrow.layout.needed()).sample(most))
+        for name, one in new.items()
+    }
+    _check(model, some, [typed[ADDED]] if ADDED in typed else [], typed.get(EVENTS), allow_gap)
 
 
 def _check(

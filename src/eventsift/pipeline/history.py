@@ -52,7 +52,7 @@ def units_of(layout: Layout, rows: pl.DataFrame) -> np.ndarray:
 
 
 def identify_rows(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
-    """Add the digests by which a row is known again and kept with its like."""
+    """Add the row's digest, by which it is known again, and that of its unit."""
     content = _row_content(layout, rows)
     rows = rows.with_columns(
         pl.Series(ROW, content),
@@ -122,7 +122,7 @@ def as_history(layout: Layout, asked: pl.DataFrame) -> list[pl.DataFrame]:
 
 
 def places_in(held: pl.DataFrame, new: pl.DataFrame) -> np.ndarray:
-    """Where each new row is already held, or -1. The second of equal rows matches the second."""
+    """Where each new row is already held, or -1. Equal rows are paired in order."""
     codes = encode(new[ROW].to_numpy(writable=True))
     found = codes.find(held[ROW].to_numpy(writable=True))
     places, matching = np.full(new.height, -1), np.flatnonzero(found >= 0)
@@ -136,7 +136,10 @@ def places_in(held: pl.DataFrame, new: pl.DataFrame) -> np.ndarray:
 
 
 def merged(held: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
-    """Held rows, then the new ones. A new label replaces the old, unless it is empty."""
+    """The held rows, followed by the new ones that are not among them.
+
+    A new label replaces the old, unless it is empty.
+    """
     if held.is_empty():
         return new.select(held.columns)
     places = places_in(held, new)

@@ -59,7 +59,7 @@ class Outside:
 
 @dataclass(frozen=True, eq=False)
 class State:
-    read_history: Callable[[], History]  # Scoring later rows does without it.
+    read_history: Callable[[], History]  # Not called to score rows that come after it.
     blank: History  # Its columns, without rows.
     release: LabelAvailability
     tables: dict[str, Table]  # Learned at fit, and frozen.
@@ -142,7 +142,7 @@ class State:
         positives_only: bool,
         everything: bool,
     ) -> tuple[State, Named, Named]:
-        """The state with its outside tables read in, and what is left of the two to add."""
+        """The state with its outside tables read in, and whichever of the two is still to add."""
         outside = self.outside
         assert outside
         outside.require(history, events, everything=everything)

@@ -77,12 +77,12 @@ class Views:
         keys = backend.broadcast({"user": self.users, "item": self.items})
 
         def number(partition: int, received: Received) -> Iterator[Block]:
-            for tag, table in received:
+            for title, table in received:
                 places = {
                     name: find_sorted(known, table[name].to_numpy().view(np.uint64))
                     for name, known in keys.value.items()
                 }
-                yield partition, tag, table.with_columns(**places)
+                yield partition, title, table.with_columns(**places)
 
         self.cells = on_spark(counted).cluster.cache(as_frame(counted.map(number)))
 
@@ -105,7 +105,7 @@ class Views:
         for snapshot in steps(range(self.snapshots), "ALS", self.snapshots):
             pairs = self.cells.filter(F.col("first") <= snapshot).groupBy("user", "item")
             ratings = pairs.agg(F.log1p(F.sum("views")).alias("rating"))
-            # Its lineage on top of ALS's own would overflow Java's stack, so two copies stand in.
+            # Cut the lineage, which with ALS's own would overflow Java's stack. Keep two copies.
             ratings = ratings.localCheckpoint(storageLevel=StorageLevel.DISK_ONLY_2)
             if not (cells := ratings.count()):
                 continue

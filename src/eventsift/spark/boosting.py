@@ -26,7 +26,7 @@ from eventsift.spark.session import check_executors
 from eventsift.spark.writing import as_frame
 from eventsift.tables import LABEL, WEIGHT
 
-_MOST_GROUPS = 2**24  # The estimator reads a group's id in single precision.
+_MAX_GROUPS = 2**24  # The estimator reads a group's id in single precision.
 
 
 def applies(recipe: Recipe, study: Study) -> bool:
@@ -76,9 +76,9 @@ def _as_rows(
     usual = 1.0 if sample.weights is None else float(sample.weights.mean())
 
     def step(partition: int, received: Received) -> Iterator[Block]:
-        for tag, rows in received:
+        for name, rows in received:
             labels = rows[LABEL].to_numpy().astype(np.float64)
-            matrix = np.column_stack([rows[name].to_numpy() for name in names])
+            matrix = np.column_stack([rows[column].to_numpy() for column in names])
             matrix[:, blank] = 0
             columns = {
                 "features": pl.Series(matrix).arr.to_list(),
@@ -87,7 +87,7 @@ def _as_rows(
                 "weight": rows[WEIGHT] / usual if WEIGHT in rows else np.ones(rows.height),
                 "group": rows[UNIT].reinterpret(signed=True),
             }
-            yield partition, tag, pl.DataFrame(columns)
+            yield partition, name, pl.DataFrame(columns)
 
     return as_frame(everything.map(step))
 
@@ -99,9 +99,9 @@ def numbered_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatc
         groups = batch["group"].to_numpy()
         numbers = seen + np.cumsum(np.append(groups[0] != last, groups[1:] != groups[:-1]))
         seen, last = numbers[-1], groups[-1]
-        if seen > _MOST_GROUPS:
+        if seen > _MAX_GROUPS:
             raise InputError(
-                f"XGBoost ranks at most {_MOST_GROUPS:,} groups on one core. Add executors."
+                f"XGBoost ranks at most {_MAX_GROUPS:,} groups on one core. Add executors."
             )
         yield batch.set_column(batch.schema.get_field_index("group"), "group", pa.array(numbers))
 

@@ -1,4 +1,4 @@
-"""Sends the rows of a table to several places, and turns tables into bytes on the way."""
+"""Splits a table into partitions, and turns them into bytes or files."""
 
 import io
 from collections.abc import Iterator
@@ -34,13 +34,8 @@ def read_block(file: Path) -> pl.DataFrame:
     return pl.DataFrame(pl.from_arrow(table, rechunk=False))
 
 
-def compact(table: pl.DataFrame) -> pl.DataFrame:
-    """A copy whose texts no longer hold on to those of the table that they were taken from."""
-    return unpack(pack(table))
-
-
 def split_by(table: pl.DataFrame, places: np.ndarray) -> Iterator[tuple[int, pl.DataFrame]]:
-    """The rows for each place, in their order."""
+    """The rows of each partition, in their order. `places` gives each row's partition."""
     if table.height:
         parts = table.with_columns(pl.Series("@to", places)).partition_by(
             "@to", include_key=False, as_dict=True

@@ -54,7 +54,7 @@ class Spill:
 
     @property
     def parts(self) -> int:
-        """Into how many to cut it, so that each fits with room to spare."""
+        """How many parts it takes for each to fill half of the memory allowed."""
         return 2 * self.rows // self.most + 1
 
     def sample(self, column: str) -> np.ndarray:
@@ -66,7 +66,7 @@ class Spill:
         return Spill(self.folder, self.most, map(change, self))
 
     def split(self, where: Callable[[pl.DataFrame], np.ndarray]) -> dict[int, Spill]:
-        """By ascending place. The rows leave this spill."""
+        """Move the rows into one spill for each value of `where`, in ascending order."""
         parts: dict[int, Spill] = {}
         for table in self._batches(consume=True):
             for place, rows in split_by(table, where(table)):

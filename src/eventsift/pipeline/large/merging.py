@@ -33,6 +33,7 @@ from eventsift.pipeline.history import (
 from eventsift.pipeline.large.backend import (
     Backend,
     Block,
+    Input,
     Partitions,
     Received,
     Shared,
@@ -43,7 +44,7 @@ from eventsift.pipeline.pieces import file_of
 from eventsift.pipeline.preparing import Tables, describes_entities
 from eventsift.pipeline.state import Outside
 from eventsift.selection.audit.findings import Audit
-from eventsift.tables import WEIGHT, Layout, RawTable, Sides, check_one_label
+from eventsift.tables import WEIGHT, Layout, RawTable, Sides, Source, check_one_label
 
 # ROWS and EVENTS arrive from the files of a fit, and ASKED from the file to score. Beside them:
 ADDED = "added"  # Rows that join the history, from --test or --history.
@@ -51,6 +52,17 @@ ENTITIES = "entities"  # The entities that the log names.
 STORED = "stored "  # Before the name of a table, as the model holds it.
 ORIGIN = "@origin"  # An asked row's partition in the input, and in the low half its place there.
 TYPED = "@typed "  # Before the name of a key column that is kept as the user typed it.
+_TITLES = {ROWS: "the table of rows", ASKED: "the table of rows", EVENTS: "the log"}
+
+
+def open_tables(
+    backend: Backend, sources: dict[str, Source | None], encoding: str, label: str | None = None
+) -> dict[str, Input]:
+    return {
+        name: backend.open(source, _TITLES.get(name, "the added rows"), encoding, label)
+        for name, source in sources.items()
+        if source is not None
+    }
 
 
 def read_typed(sides: Sides, table: str, raw: RawTable, *, labelled: bool = False) -> pl.DataFrame:

@@ -23,12 +23,12 @@ from eventsift.pipeline.large.backend import (
     partition_rows,
     union,
 )
-from eventsift.pipeline.large.merging import ADDED, ENTITIES, Merger, place, read_typed
+from eventsift.pipeline.large.merging import ADDED, ENTITIES, Merger, open_tables, place, read_typed
 from eventsift.pipeline.large.sampling import TALLY, KeySample, by_key, key_of, tally
 from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import Tables
 from eventsift.progress import say
-from eventsift.tables import Files, RawTable, Sides, Source
+from eventsift.tables import Files, RawTable, Sides, Source, Target
 
 _PROFILED_ROWS = 200_000  # From which the sample's key is chosen, and --test's joins are checked.
 
@@ -50,7 +50,7 @@ class Reading:
             large = LargeTables(backend, inputs, profile(inputs, options, backend), options)
             del inputs  # On one machine they fill the memory, and `large` lets go of them.
             sample, drawn = large.draw()
-            return cls(_in_order(large.profile, drawn), None, large, sample, size)._announced()
+            return cls(_in_order(large.blank, drawn), None, large, sample, size)._announced()
 
         raws = {name: one.sample(one.size) for name, one in inputs.items()}
         files = Files.learn(options, raws[ROWS], raws.get(EVENTS))
@@ -92,20 +92,17 @@ def open_inputs(source: Source, options: FitOptions, backend: Backend) -> dict[s
     if options.test_join and options.test is None:
         raise InputError("--test-join refreshes a side table for --test. Add --test.")
     sources = {ROWS: source, EVENTS: options.events, ADDED: options.test}
-    titles = {ROWS: "the table of rows", EVENTS: "the log", ADDED: "the test rows"}
-    return {
-        name: backend.open(one, titles[name], options.encoding or "utf-8")
-        for name, one in sources.items()
-        if one is not None
-    }
+    return open_tables(backend, sources, options.encoding or "utf-8")
 
 
 def profile(inputs: dict[str, Input], options: FitOptions, backend: Backend) -> Tables:
-    """The layout of tables that are too large to type at once, with a few typed rows of each."""
+    """The layout of tables that are too large to type at once, with a sample of the rows."""
     most = backend.limits.inferred
     events = inputs[EVENTS].sample(most) if EVENTS in inputs else None
     files = Files.learn(options, inputs[ROWS].sample(most, options.label), events)
-    few = {name: raw.sample(_PROFILED_ROWS) for name, raw in files.raw.items()}
+    few: dict[Target, RawTable] = {"rows": files.raw["rows"].sample(_PROFILED_ROWS)}
+    if events is not None:
+        few["events"] = RawTable(events.frame.clear(), events.name)
     test = inputs[ADDED].sample(min(most, _PROFILED_ROWS)) if ADDED in inputs else None
     return Tables.of(replace(files, raw=few), test, options)
 
@@ -144,7 +141,8 @@ class LargeTables:
     def __init__(
         self, backend: Backend, inputs: dict[str, Input], profile: Tables, options: FitOptions
     ) -> None:
-        self.backend, self.profile, self.options = backend, profile, options
+        self.backend, self.options, self._key = backend, options, key_of(profile)
+        self.blank = _in_order(profile, {})  # Even a few rows would keep all the raw texts alive.
         self.sizes = {name: one.size for name, one in inputs.items()}
         self._rows = partition_rows(backend, profile.layout)
         self.count = backend.partitions_for(sum(self.sizes.values()), self._rows)
@@ -152,8 +150,8 @@ class LargeTables:
         self._typed: Partitions | None = None
 
     def draw(self) -> tuple[KeySample, dict[str, pl.DataFrame]]:
-        backend, sides = self.backend, self.profile.sides.unchecked()
-        layout, key = sides.layout, key_of(self.profile)
+        backend, sides = self.backend, self.blank.sides.unchecked()
+        layout, key = sides.layout, self._key
         if backend.local:
             tallies = self._type_and_tally(sides, key)
         else:
@@ -214,7 +212,7 @@ class LargeTables:
                 for name, one in self._inputs.items()
                 if name in tables
             )
-        before, after = self.profile.layout, merger.layout
+        before, after = self.blank.layout, merger.layout
         if (before.own_rows, before.own_events) == (after.own_rows, after.own_events):
             return typed.only([*tables, ENTITIES])
 

@@ -12,7 +12,7 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import ROW, UNIT, Frame
 from eventsift.featurize.shape import ASKED, EVENTS, ROWS
-from eventsift.featurize.specs import Node, columns_of
+from eventsift.featurize.specs import Node
 from eventsift.featurize.staged.plan import tables_read
 from eventsift.pipeline.batch import Batch
 from eventsift.pipeline.history import only_read
@@ -32,10 +32,17 @@ from eventsift.pipeline.large.execution import (
     attach_answers,
     shape_of,
 )
-from eventsift.pipeline.large.merging import ADDED, ORIGIN, STORED, TYPED, Merger, typed_keys
+from eventsift.pipeline.large.merging import (
+    ADDED,
+    ORIGIN,
+    STORED,
+    TYPED,
+    Merger,
+    open_tables,
+    typed_keys,
+)
 from eventsift.pipeline.state import NOTHING_UNLABELLED, State
 from eventsift.progress import say, steps
-from eventsift.selection.inputs import Inputs
 from eventsift.tables import LABEL, WEIGHT, Layout, Sides, Source
 
 
@@ -50,12 +57,7 @@ def open_scored(
     if events is not None and not layout.events_entity:
         raise InputError("The model was fitted without a log. Leave out --events.")
     sources = {ASKED: rows, ADDED: history, EVENTS: events}
-    titles = {ASKED: "the table of rows", ADDED: "the history", EVENTS: "the log"}
-    return {
-        name: backend.open(source, titles[name], layout.encoding, layout.label)
-        for name, source in sources.items()
-        if source is not None
-    }
+    return open_tables(backend, sources, layout.encoding, layout.label)
 
 
 def replayed(
@@ -63,23 +65,25 @@ def replayed(
     given: dict[str, Input],
     state: State,
     sides: Sides,
-    inputs: Inputs,
+    nodes: list[Node],
     *,
+    shown: set[str],
     positives_only: bool,
     labelled: bool = False,
 ) -> tuple[PartitionedTables, int]:
     """The model's history with the given tables, and the number of partitions of the input.
 
-    Without ASKED among them, everything that has no label is asked about.
+    Without ASKED among them, everything that has no label is asked about. The asked rows keep the
+    texts of the `shown` columns.
     """
-    layout, nodes, outside = sides.layout, inputs.nodes, state.outside
+    layout, outside = sides.layout, state.outside
     if outside:
         outside.require(given.get(ADDED), given.get(EVENTS), everything=ASKED not in given)
     shape = shape_of(layout, only_read(state.blank, layout, nodes))
     merger = Merger(
         backend.broadcast(Context(shape, sides.unchecked(), state.release, state.tables)),
         nodes,
-        shown=columns_of(inputs.native) | _measured_by(sides),
+        shown=shown | _measured_by(sides),
         positives_only=positives_only,
         from_files=bool(outside and ROWS in outside.sizes),
         outside=outside,
