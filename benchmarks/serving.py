@@ -27,6 +27,7 @@ import polars as pl  # noqa: E402
 
 import eventsift  # noqa: E402
 from eventsift.featurize.engine.frames import Frame  # noqa: E402
+from eventsift.options import ScoringOptions  # noqa: E402
 from eventsift.pipeline.batches import prepare  # noqa: E402
 from eventsift.serve import Scorer  # noqa: E402
 from eventsift.serve.requests.cells import Cells  # noqa: E402
@@ -88,7 +89,9 @@ def percentiles(times):
 
 def singles(call, model, requests, scratch, **context):
     """Each request is timed in turn with its baselines, so that all meet the same machine."""
-    batch = prepare(model, pl.DataFrame([row for rows in requests for row in rows]), **context)
+    batch = prepare(
+        model, pl.DataFrame([row for rows in requests for row in rows]), ScoringOptions.of(context)
+    )
     inputs = model.ensemble.dataset(batch.engine, Frame(batch.rows))
     journal, times, start = Journal(scratch / "commits"), [], 0
     for rows in requests:

@@ -1,14 +1,15 @@
 """Write the pages that come from the code: python docs/generate.py"""
 
-import argparse
 import inspect
 from pathlib import Path
 
 import eventsift
-from eventsift.cli.main import COMMANDS
+from eventsift.cli.commands import COMMANDS
+from eventsift.cli.parser import repeats, sections, usage
 from eventsift.featurize.spec_files import public_kinds
 from eventsift.featurize.specs import KINDS, Spec
 from eventsift.featurize.wording import describe
+from eventsift.keywords import flag, help_of
 
 NOTE = "<!-- Written by docs/generate.py. -->"
 FORMS = {
@@ -45,27 +46,23 @@ def catalogue() -> str:
 
 def reference() -> str:
     lines = ["# Command and Python reference", "", NOTE, ""]
-    lines += ["Progress and warnings go to stderr. Bad input exits with status 2."]
-    for module in COMMANDS:
-        parser = argparse.ArgumentParser(add_help=False)
-        module.add_options(parser)
-        places = [action for action in parser._actions if not action.option_strings]
-        names = [f"[{a.metavar}]" if a.nargs == "?" else str(a.metavar) for a in places]
-        usage = " ".join(["eventsift", module.__name__.rpartition(".")[2], *names])
-        lines += [
-            "",
-            f"## {usage}",
-            "",
-            str(module.__doc__),
-            "",
-            "| Option | Meaning |",
-            "|---|---|",
-        ]
-        for action in parser._actions:
-            if action.option_strings:
-                written = f"{', '.join(action.option_strings)} {action.metavar or ''}".strip()
-                lines.append(f"| `{written}` | {(action.help or '').replace('%%', '%')} |")
-    lines += ["", "## Python", "", "Options are keyword arguments, with underscores for dashes."]
+    lines += [
+        "Progress and warnings go to stderr. Bad input exits with status 2. An option marked `…` "
+        "may be repeated.\nA second value for any other is refused."
+    ]
+    for name, command in COMMANDS.items():
+        lines += ["", f"## eventsift {name}", "", f"`{usage(name)}`", ""]
+        lines += [str(command.options.__doc__), "", "| Option | Meaning |", "|---|---|"]
+        for one in (one for fields in sections(command).values() for one in fields if one.kw_only):
+            about = one.metadata["about"]
+            written = f"{flag(one.name)} {about.value}{' …' * repeats(one)}".strip()
+            if not about.value and one.default is None:
+                written += f", {flag(f'no_{one.name}')}"
+            lines.append(f"| `{written}` | {help_of(one)} |")
+        for extra, value, about in command.extras:
+            lines.append(f"| `{f'{flag(extra)} {value}'.strip()}` | {about} |")
+    lines += ["", "## Python", "", "Options are typed keywords, with underscores for dashes."]
+    lines += ["One that may be repeated takes a list, and `None` stands for the default."]
     lines += ["", "| Name | Meaning |", "|---|---|"]
     members = {f"eventsift.{name}": getattr(eventsift, name) for name in eventsift.__all__}
     for name in ("predict", "features", "save", "leaderboard", "importances", "out_of_fold"):

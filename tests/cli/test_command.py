@@ -90,7 +90,7 @@ def test_json_is_all_that_stdout_holds(capsys):
 def test_help_loads_no_heavy_library():
     code = "import sys, eventsift.cli.main as m; m.build_parser(); print(*sys.modules)"
     loaded = python(code, stdout=subprocess.PIPE).communicate()[0].split()
-    assert "eventsift.cli.fit" in loaded
+    assert "eventsift.options" in loaded
     assert not {"polars", "numpy", "numba"} & set(loaded)
 
 

@@ -3,8 +3,8 @@
 import polars as pl
 import pytest
 
+import eventsift
 from eventsift.errors import InputError
-from eventsift.pipeline.given_features import compute_given
 
 ROWS = """When,Card No,amount,joined,note
 2024-01-01 10:30,007,$3.00,2023-12-31 10:30,b
@@ -38,25 +38,27 @@ def rows(tmp_path):
     ],
 )
 def test_a_spec_gives_a_column_in_input_order(rows, spec, expected):
-    got = compute_given(rows, [spec | {"name": "a"}, spec | {"name": "b"}], time="when", threads=2)
+    got = eventsift.features(
+        rows, spec=[spec | {"name": "a"}, spec | {"name": "b"}], time="when", threads=2
+    )
     assert got.to_dict(as_series=False) == {"a": expected, "b": expected}
     assert got["a"].dtype.is_integer() == (spec["kind"] in ("count", "distinct"))
 
 
 def test_without_a_time_counts_are_of_the_other_rows(rows):
-    got = compute_given(rows, [{"kind": "count", **CARD}], threads=1)
+    got = eventsift.features(rows, spec=[{"kind": "count", **CARD}], threads=1)
     assert got["count(by card_no)"].to_list() == [2, 2, 0, 2, None]
 
 
 def test_hindsight_allows_later_events(rows):
     specs = [{"kind": "next_gap", "whole": True, **CARD}]
-    got = compute_given(rows, specs, time="When", hindsight=True, threads=1)
+    got = eventsift.features(rows, spec=specs, time="When", hindsight=True, threads=1)
     assert got.to_series().to_list() == [3600, 1800, None, None, None]
 
 
 def test_a_counter_takes_windows_in_ticks():
-    got = compute_given(
-        pl.DataFrame({"t": [5, 1, 3]}), [{"kind": "count", "over": 2}], time="t", threads=1
+    got = eventsift.features(
+        pl.DataFrame({"t": [5, 1, 3]}), spec=[{"kind": "count", "over": 2}], time="t", threads=1
     )
     assert got.to_series().to_list() == [1, 0, 1]
 
@@ -75,10 +77,10 @@ def test_a_counter_takes_windows_in_ticks():
 )
 def test_what_cannot_be_computed_is_refused(rows, spec, message):
     with pytest.raises(InputError, match=message):
-        compute_given(rows, [spec], threads=1)
+        eventsift.features(rows, spec=[spec], threads=1)
 
 
 def test_an_amount_that_looks_like_a_date_stays_an_amount():
     specs = [{"kind": "nonzero", "of": "a"}]
-    got = compute_given(pl.DataFrame({"a": ["20240101"]}), specs, threads=1)
+    got = eventsift.features(pl.DataFrame({"a": ["20240101"]}), spec=specs, threads=1)
     assert got.item() == 20240101

@@ -12,6 +12,7 @@ from eventsift.cli.main import main
 from eventsift.featurize.engine.frames import Frame
 from eventsift.insight.readings import typical_values
 from eventsift.insight.reasons import Explainer
+from eventsift.options import ScoringOptions
 from eventsift.pipeline.batches import prepare
 
 NEW = {"rows": payments(200, 1), "entities": accounts()[0], "ranking": displays(30, 1)}
@@ -44,7 +45,7 @@ def test_top_gives_reasons_to_the_highest_scores_only():
 
 def test_effects_add_up_to_the_log_odds():
     model = fitted("rows")
-    batch = prepare(model, NEW["rows"])
+    batch = prepare(model, NEW["rows"], ScoringOptions())
     rows = model.ensemble.dataset(batch.engine, Frame(batch.rows))
     scores = model.ensemble.scores(rows)
     rest = np.log(scores / (1 - scores)) - Explainer(model).effects(rows).sum(axis=1)

@@ -1,4 +1,4 @@
-"""The command: one module per verb, each a thin door into the Python API.
+"""The command: a thin door into the Python API.
 
 Modules here import the API only when they run, so that `--help` is instant.
 """

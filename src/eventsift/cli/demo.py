@@ -1,35 +1,32 @@
 """Simulate an auction log, fit a model that finds its bots, and score new bidders."""
 
-from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from eventsift.cli.shared import add_threads, option
 from eventsift.errors import InputError
+from eventsift.options import Demo
 
 _SIZE = 0.01
 _MARK = "README.txt"
 _ABOUT = "Written by `eventsift demo`. All the data in this folder is simulated.\n"
 
 
-def add_options(parser: ArgumentParser) -> None:
-    option(parser, "--out FOLDER", "default: eventsift-demo")
-    add_threads(parser)
-
-
-def run(options: dict[str, Any]) -> None:
+def run_demo(options: dict[str, Any]) -> None:
     import eventsift
     from eventsift.progress import say
     from eventsift.simulate import SIMULATORS
     from eventsift.tables.files.atomic import local_path
 
-    local_path(out := options.pop("out", "eventsift-demo"))
+    local_path(out := options.pop("out", Demo.out))
     folder = Path(out)
     _claim(folder)
     say(f"Simulating an auction site's log in {folder}.")
     simulation = SIMULATORS["auction_bids"](_SIZE, 0)
     simulation.write(folder)
-    given = simulation.options | {"events": folder / simulation.options["events"], "test": None}
+    given: dict[str, Any] = simulation.options | {
+        "events": folder / simulation.options["events"],
+        "test": None,
+    }
     train, test = (folder / f"{name}.csv" for name in (simulation.train, simulation.test))
     model = eventsift.fit(train, **given, **options, folds=3, repeats=1, out=folder / "model")
     model.predict(test, out=folder / "scores.csv")

@@ -1,6 +1,7 @@
 """Reads specs from JSON, and refuses those that would look ahead or read their own label."""
 
 import json
+import os
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -11,7 +12,7 @@ from eventsift.errors import InputError
 from eventsift.featurize.specs import KINDS, Node, Source, Spec, columns_of, formula, walk
 from eventsift.tables import LABEL, TIME, Clock, parse_duration
 
-type SpecSource = str | Path | Sequence[dict[str, Any] | Spec]
+type SpecSource = str | os.PathLike[str] | Sequence[dict[str, Any] | Spec]
 FIELDS = ("name", "kind", "of", "by", "over", "source", "whole", "on", "per", "arg")
 MOST_NESTING = 30
 
@@ -61,7 +62,7 @@ def public_kinds() -> list[str]:
 
 def load_specs(source: SpecSource) -> tuple[str, Sequence[Any]]:
     """Where the specs came from, and the specs as JSON."""
-    if not isinstance(source, str | Path):
+    if not isinstance(source, str | os.PathLike):
         return "the specs", source
     try:
         listed = json.loads(Path(source).expanduser().read_bytes())

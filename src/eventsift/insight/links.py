@@ -69,8 +69,6 @@ def known_labels(history: History, entity: str) -> pl.DataFrame:
 
 def crowd_limit(entities: int, given: int | None) -> int:
     """The most holders that a value may have and still be a link."""
-    if given is not None and given < 2:
-        raise InputError(f"--max-crowd is {given}. Give a whole number from 2.")
     return given or min(LARGEST_CROWD, max(entities // 5, 10))
 
 

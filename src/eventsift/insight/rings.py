@@ -7,29 +7,24 @@ from eventsift.errors import InputError
 from eventsift.insight.grouping import find_rings
 from eventsift.insight.held import batch_of, rows_about, with_events
 from eventsift.insight.links import Links, Log, known_labels
+from eventsift.options import Rings
 from eventsift.pipeline.batches import warn_of_missing_rows
 from eventsift.pipeline.model import Model
-from eventsift.tables import Source, is_positive
+from eventsift.tables import is_positive
 
 _SHOWN_VALUES = 6
 
 
-def rings_table(
-    model: Model,
-    entity: str | None = None,
-    events: Source | None = None,
-    max_crowd: int | None = None,
-    threads: int | None = None,
-) -> pl.DataFrame:
+def rings_table(model: Model, options: Rings) -> pl.DataFrame:
     """One row per member."""
     if model.task.ranks:
         raise InputError("Rings are ranked by risk, which a ranking model does not give.")
-    history = with_events(model, events)
-    log = Log.of(model.layout, history, entity or model.layout.entity)
-    links = Links.of(log, max_crowd)
+    history = with_events(model, options.events)
+    log = Log.of(model.layout, history, options.entity or model.layout.entity)
+    links = Links.of(log, options.max_crowd)
     rows = rows_about(model, history, log.entity, links.ids)
     warn_of_missing_rows(model, rows)
-    scores = model.scores(batch_of(model, history, rows, threads))
+    scores = model.scores(batch_of(model, history, rows, options.threads))
     scored = pl.DataFrame({"id": rows[log.entity], "score": scores}).group_by("id").max()
     labels = known_labels(history, log.entity)
     if model.options["positives_only"]:  # Its zeros only mean unknown.

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -14,6 +13,7 @@ from eventsift.featurize.engine.evaluator import Engine, SetColumn
 from eventsift.featurize.engine.frames import HELD, ROW
 from eventsift.featurize.shape import ASKED, EVENTS
 from eventsift.featurize.specs import columns_of
+from eventsift.options import ScoringOptions
 from eventsift.pipeline.batch import Batch
 from eventsift.pipeline.gaps import check_gap
 from eventsift.pipeline.history import (
@@ -36,46 +36,43 @@ from eventsift.pipeline.large.execution import PartitionedTables
 from eventsift.pipeline.large.merging import ADDED, read_typed
 from eventsift.pipeline.large.scoring import LargeBatch, open_scored, replayed
 from eventsift.pipeline.log_match import check_added_log
-from eventsift.pipeline.options import listed, thread_count
+from eventsift.pipeline.model_parts import ModelParts
+from eventsift.pipeline.options import thread_count
 from eventsift.pipeline.preparing import describes_entities
 from eventsift.pipeline.shared_history import borrowed_history, borrowed_sides
 from eventsift.pipeline.state import NOTHING_UNLABELLED
 from eventsift.progress import say, warn
 from eventsift.tables import LABEL, TIME, Sides, Source, listing
 
-if TYPE_CHECKING:
-    from eventsift.pipeline.model import Model
-
 _CHECKED_ROWS = 20_000
 
 
 def prepare(
-    model: Model,
+    model: ModelParts,
     rows: Source | None,
+    context: ScoringOptions,
     *,
-    history: Source | None = None,
-    events: Source | None = None,
-    join: object = (),
-    threads: int | None = None,
     labelled: bool = False,
     in_memory: bool = False,
     allow_gap: bool = False,
-    other: Model | None = None,
+    other: ModelParts | None = None,
 ) -> Batch:
     """Without `rows`, the batch is everything in the history and the log that has no label.
 
     The batch also sees the history of `other`, a model that this one is compared with.
     """
-    layout, updates, threads = model.layout, listed(join), thread_count(threads)
+    layout, threads = model.layout, thread_count(context.threads)
     sides = model.sides if other is None else borrowed_sides(model.sides, other.sides)
-    sides = sides.refreshed(layout, updates) if updates else sides
+    sides = sides.refreshed(layout, context.join) if context.join else sides
     backend, nodes = DiskBackend(threads), model.ensemble.recipe.inputs.nodes
-    given = open_scored(backend, layout, rows, history, events)
+    given = open_scored(backend, layout, rows, context.history, context.events)
     large = model.state.pieces or sum(one.size for one in given.values()) > backend.limits.in_memory
     if large and not (in_memory or other) and (rows is None or given[ASKED].size):
         tables, _ = replay(model, backend, given, sides, labelled=labelled, allow_gap=allow_gap)
         return LargeBatch.of(tables, nodes, threads)
 
+    history: Source | None
+    events: Source | None
     rows, history, events = (
         given[name].sample(given[name].size) if name in given else None
         for name in (ASKED, ADDED, EVENTS)
@@ -112,7 +109,7 @@ def prepare(
 
 
 def replay(
-    model: Model,
+    model: ModelParts,
     backend: Backend,
     given: dict[str, Input],
     sides: Sides,
@@ -148,7 +145,7 @@ def replay(
 
 
 def _check_inputs(
-    model: Model, given: dict[str, Input], sides: Sides, most: int, allow_gap: bool
+    model: ModelParts, given: dict[str, Input], sides: Sides, most: int, allow_gap: bool
 ) -> None:
     """The checks of a batch in memory, on a sample of the rows to score."""
     layout, new = model.layout, {name: one for name, one in given.items() if name != ASKED}
@@ -166,7 +163,7 @@ def _check_inputs(
 
 
 def _check(
-    model: Model,
+    model: ModelParts,
     asked: pl.DataFrame,
     added: list[pl.DataFrame],
     log: pl.DataFrame | None,
@@ -179,7 +176,7 @@ def _check(
         check_gap(model, asked[TIME].to_numpy(), {"rows": added, "events": logs})
 
 
-def _marked(model: Model, rows: pl.DataFrame) -> pl.DataFrame:
+def _marked(model: ModelParts, rows: pl.DataFrame) -> pl.DataFrame:
     """Without a time, a row that was counted at fit must not count itself."""
     if model.layout.rows_time:
         return rows
@@ -187,7 +184,7 @@ def _marked(model: Model, rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(pl.Series(HELD, held))
 
 
-def _read_history(model: Model, source: Source, sides: Sides) -> list[pl.DataFrame]:
+def _read_history(model: ModelParts, source: Source, sides: Sides) -> list[pl.DataFrame]:
     layout = model.layout
     if not model.state.takes_history():
         return []
@@ -199,7 +196,7 @@ def _read_history(model: Model, source: Source, sides: Sides) -> list[pl.DataFra
 
 
 def _unlabelled(
-    model: Model, added: list[pl.DataFrame], log: pl.DataFrame | None, sides: Sides
+    model: ModelParts, added: list[pl.DataFrame], log: pl.DataFrame | None, sides: Sides
 ) -> pl.DataFrame:
     layout = model.layout
     rows = History(model.state.held_rows()).plus(added, None).rows
@@ -213,7 +210,7 @@ def _unlabelled(
     return _marked(model, found)
 
 
-def missing_rows(model: Model, rows: pl.DataFrame) -> tuple[int, list[str]]:
+def missing_rows(model: ModelParts, rows: pl.DataFrame) -> tuple[int, list[str]]:
     """How many of these entities are known only from the log, and the columns that they lack.
 
     Those are the columns that the model reads of an entity's own row, or joins through it.
@@ -229,7 +226,7 @@ def missing_rows(model: Model, rows: pl.DataFrame) -> tuple[int, list[str]]:
     return int(np.all([rows[name].is_null() for name in names], axis=0).sum()), names
 
 
-def warn_of_missing_rows(model: Model, rows: pl.DataFrame) -> None:
+def warn_of_missing_rows(model: ModelParts, rows: pl.DataFrame) -> None:
     count, names = missing_rows(model, rows)
     if count:
         warn(
@@ -239,7 +236,7 @@ def warn_of_missing_rows(model: Model, rows: pl.DataFrame) -> None:
 
 
 def _engine(
-    model: Model,
+    model: ModelParts,
     asked: pl.DataFrame,
     added: list[pl.DataFrame],
     log: pl.DataFrame | None,

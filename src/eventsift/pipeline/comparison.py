@@ -1,7 +1,7 @@
 """`drift`: two tables side by side, and the same two repaired."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
@@ -11,7 +11,9 @@ from eventsift.featurize.engine.evaluator import Engine
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.specs import in_order
 from eventsift.learners import Setup
+from eventsift.options import Drift as DriftOptions
 from eventsift.pipeline.given_features import as_column
+from eventsift.pipeline.options import thread_count
 from eventsift.progress import say
 from eventsift.selection.drift import Adversary, Drift
 from eventsift.tables import (
@@ -58,17 +60,10 @@ class Comparison:
         return table
 
 
-def compare(
-    train: Source,
-    test: Source,
-    options: TableOptions,
-    test_join: Sequence[Any],
-    classifier: str,
-    setup: Setup,
-) -> Comparison:
+def compare(train: Source, options: DriftOptions) -> Comparison:
     encoding = options.encoding or "utf-8"
     first = read_table(train, name="the training table", encoding=encoding)
-    second = read_table(test, name="the test table", encoding=encoding)
+    second = read_table(options.test, name="the test table", encoding=encoding)
     matches = {name: match_column(name, second.frame.columns) for name in first.frame.columns}
     alone = [name for name, match in matches.items() if match is None]
     skipped = alone + [name for name in second.frame.columns if name not in matches.values()]
@@ -76,17 +71,25 @@ def compare(
         say(f"Skipped, since only one table has them: {listing(skipped, 50)}.")
     if len(alone) == len(matches):
         raise InputError(f"{first.name} and {second.name} share no column. Check the two paths.")
-    ignoring = replace(options, ignore=(*options.ignore, *alone))
+    ignoring = TableOptions(
+        join=options.join,
+        ignore=(*options.ignore, *alone),
+        role=options.role,
+        encoding=options.encoding,
+        time_format=options.time_format,
+    )
     layout, sides, rows, _ = learn_layout(ignoring, first)
-    others = layout.read_rows(second, sides.refreshed(layout, test_join), labelled=False)[0]
+    sides = sides.refreshed(layout, options.test_join)
+    others = layout.read_rows(second, sides, labelled=False)[0]
     columns = [layout.rows[name] for name in in_order(layout.rows)]
-    adversary = Adversary((rows, others), columns, setup, _MOST_ROWS, classifier)
+    setup = Setup(options.seed, thread_count(options.threads))
+    adversary = Adversary((rows, others), columns, setup, _MOST_ROWS, options.models)
     if (drift := adversary.examine(_MOST_REPAIRS)) is None:
         raise InputError("There is too little to compare: each table needs 20 rows and a column.")
     return Comparison(drift, skipped, layout, (first, second), (rows, others))
 
 
-def as_text(result: dict[str, Any]) -> str:
+def as_text(result: Mapping[str, Any]) -> str:
     verdict = "The tables differ" if result["drifts"] else "No drift"
     lines = [
         f"{verdict}: a classifier tells them apart with a held-out AUC of {result['auc']:.3f}."

@@ -1,35 +1,33 @@
 """`evaluate`: a model on labelled rows that it has not trained on, alone or against another."""
 
-from typing import Any
-
 import numpy as np
 import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import find_sorted
 from eventsift.featurize.engine.frames import ROW, UNIT
+from eventsift.options import Evaluate, UpdateOptions
 from eventsift.pipeline.batch import Batch
 from eventsift.pipeline.batches import prepare
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.preparing import describes_entities
 from eventsift.pipeline.summary import decisions, measurement, number, plain
 from eventsift.progress import warn
-from eventsift.tables import LABEL, TIME, WEIGHT, Source
+from eventsift.result_types import Evaluation
+from eventsift.tables import LABEL, TIME, WEIGHT
 from eventsift.validation.intervals import interval, paired_difference
 from eventsift.validation.metrics import Scored
 
 
-def evaluate_model(
-    model: Model, rows: Source, against: Model | None, metric_name: str | None, **context: Any
-) -> tuple[dict[str, Any], Scored]:
-    """The result, and the scored rows behind it."""
-    metric = model.task.metric(metric_name or model.summary["metric"])
+def evaluate_model(models: list[Model], options: Evaluate) -> tuple[Evaluation, Scored]:
+    """The result for the first model, and the scored rows behind it. A second is its rival."""
+    model, against = models[0], models[1] if len(models) > 1 else None
+    metric = model.task.metric(options.metric or model.summary["metric"])
     if against and against.layout.group != model.layout.group:
         raise InputError("--against needs a model of the same task: both rank, or neither does.")
-    models = [model, against] if against else [model]
-    others = [against, model] if against and _can_share(models, context) else [None, None]
+    others = [against, model] if against and _can_share(models, options) else [None, None]
     batches = [
-        prepare(one, rows, labelled=True, other=other, **context)
+        prepare(one, options.rows, options, labelled=True, allow_gap=options.allow_gap, other=other)
         for one, other in zip(models, others, strict=False)
     ]
     labelled = batches[0].rows[LABEL].is_not_null().to_numpy()
@@ -71,9 +69,9 @@ def evaluate_model(
     return plain(result), own
 
 
-def _can_share(models: list[Model], context: dict[str, Any]) -> bool:
+def _can_share(models: list[Model], updates: UpdateOptions) -> bool:
     """Sharing holds both histories in memory. For large ones, the files that are named must do."""
-    named = context["history"] is not None or context["events"] is not None
+    named = updates.history is not None or updates.events is not None
     return not any(one.state.outside or (one.state.pieces and named) for one in models)
 
 
@@ -101,7 +99,7 @@ def _scored(model: Model, batch: Batch, truth: Batch) -> Scored:
     )
 
 
-def as_text(result: dict[str, Any]) -> str:
+def as_text(result: Evaluation) -> str:
     lines = [f"{result['metric']}: {measurement(result)} on {result['rows']:,} rows"]
     lines.append(
         f"Chance is {number(result['chance'])}; the forecast was {number(result['forecast'])}."
@@ -109,7 +107,7 @@ def as_text(result: dict[str, Any]) -> str:
     if "flag_rate" in result["metrics"]:
         lines.append(decisions(result))
     if other := result.get("against"):
-        gap = measurement(other | {"estimate": other["difference"]})
+        gap = measurement({"estimate": other["difference"], "interval": other["interval"]})
         verdict = {True: "is better", False: "is worse", None: "cannot be told apart from it"}
         lines.append(f"The other model gets {number(other['estimate'])}: a difference of {gap}.")
         lines.append(f"This model {verdict[other['better']]}.")

@@ -1,7 +1,7 @@
 """`fit`: read, estimate honestly, train on everything, and keep what scoring needs."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from eventsift.pipeline.refitting import Refit, chosen_until, is_sound, read_ali
 from eventsift.pipeline.state import State
 from eventsift.pipeline.summary import held_out_table, summarise
 from eventsift.progress import Stopwatch, say
+from eventsift.result_types import Summary
 from eventsift.selection.drift import Adversary, Drift
 from eventsift.selection.estimate import estimate
 from eventsift.selection.models.ensemble import train
@@ -144,7 +145,9 @@ def _fit(
     )
     watch.lap("state")
     summary |= {"fitted_at": watch.started, "seconds": watch.laps, "log_match": log_match}
-    model = Model(layout, sides, ensemble, state, summary, scores, options.to_json(), usual)
+    model = Model(
+        layout, sides, ensemble, state, cast(Summary, summary), scores, options.to_json(), usual
+    )
     return Fitted(model, study, trained_on)
 
 

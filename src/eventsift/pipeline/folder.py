@@ -21,7 +21,7 @@ from eventsift.featurize.engine.labels import LabelAvailability
 from eventsift.featurize.specs import to_json
 from eventsift.learners import Setup
 from eventsift.pipeline.history import History
-from eventsift.pipeline.model import Model
+from eventsift.pipeline.model_parts import ModelParts
 from eventsift.pipeline.options import thread_count
 from eventsift.pipeline.pieces import Pieces
 from eventsift.pipeline.state import Outside, State
@@ -87,7 +87,7 @@ def _index_checksum(index: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(index, sort_keys=True).encode())
 
 
-def save_model(model: Model, folder: str | os.PathLike[str]) -> None:
+def save_model(model: ModelParts, folder: str | os.PathLike[str]) -> None:
     target = check_destination(folder)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -109,7 +109,7 @@ def _carry_over(earlier: Path, draft: Path) -> None:
         os.link(earlier / name, draft / name, follow_symlinks=False)
 
 
-def _write(model: Model, folder: Path) -> None:
+def _write(model: ModelParts, folder: Path) -> None:
     state, ensemble, layout = model.state, model.ensemble, model.layout
     if state.pieces:
         state.pieces.copy_to(folder)
@@ -172,7 +172,7 @@ def read_arrays(file: Path, names: list[str]) -> dict[str, dict[str, np.ndarray]
     return groups
 
 
-def load_model(folder: str | os.PathLike[str], threads: int | None = None) -> Model:
+def read_model(folder: str | os.PathLike[str], threads: int | None = None) -> ModelParts:
     path = Path(folder).expanduser()
     if not (path / INDEX).is_file():
         problem = f"has no {INDEX}" if path.is_dir() else "is not a folder"
@@ -223,7 +223,7 @@ def _regular(folder: Path, name: str, present: list[str]) -> Path:
     return folder / name
 
 
-def _read(folder: Path, index: dict[str, Any], threads: int) -> Model:
+def _read(folder: Path, index: dict[str, Any], threads: int) -> ModelParts:
     for part, names in _READ_LATER.items():
         if missing := names.difference(index[part]):
             raise ValueError(f"{min(missing)!r} is missing from its {part}")
@@ -240,7 +240,7 @@ def _read(folder: Path, index: dict[str, Any], threads: int) -> Model:
         ]
         for place, (member, bags) in enumerate(zip(recipe.members, index["bags"], strict=True))
     ]
-    return Model(
+    return ModelParts(
         layout,
         Sides.load(folder, layout),
         Ensemble(recipe, learners, index["offset"], graph_nodes),

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -11,12 +10,10 @@ from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import ROW, Frame
 from eventsift.featurize.specs import KINDS, Node
 from eventsift.featurize.wording import describer_for
+from eventsift.pipeline.model_parts import ModelParts
 from eventsift.pipeline.state import State
 from eventsift.progress import warn
 from eventsift.tables import LABEL, LONGEST, TIME
-
-if TYPE_CHECKING:
-    from eventsift.pipeline.model import Model
 
 # Shares of the variance of the scores, by which the empty windows move them.
 _SHIFT_TO_WARN, _SHIFT_TO_REFUSE = 0.05, 0.15
@@ -40,7 +37,7 @@ class Activity:
     longest_pause: int = 0
 
 
-def check_gap(model: Model, times: np.ndarray, added: dict[str, list[pl.DataFrame]]) -> None:
+def check_gap(model: ModelParts, times: np.ndarray, added: dict[str, list[pl.DataFrame]]) -> None:
     """`times` are those of the rows to score. `added` holds what joins the "rows" and "events"."""
     features = model.ensemble.recipe.inputs.features
     windows, gains = [set(_windows(model, node)) for node in features], model.gains(features)
@@ -67,12 +64,15 @@ def check_gap(model: Model, times: np.ndarray, added: dict[str, list[pl.DataFram
     end = model.state.clock
     if end is not None and gains @ emptied(dict.fromkeys(_OPTIONS, Activity(end)))[0] < _MIN_GAIN:
         return
-    parts, tables = emptied(model.activity)
+    activity = _activity_of(model.state)
+    end = max(one.end for one in activity.values())
+    parts, tables = emptied(activity)
     if (shift := float(gains @ parts)) < _MIN_GAIN:
         return
     if not (model.state.pieces or model.state.outside):  # There the gain has to stand for it.
-        shift = _score_shift(model, parts, max(w.length + w.delay for w in set().union(*windows)))
-    problem = _in_words(model, int(asked[len(asked) // 2]))
+        longest = max(window.length + window.delay for window in set().union(*windows))
+        shift = _score_shift(model, parts, min(end + 10 * longest, LONGEST))
+    problem = _in_words(model, int(asked[len(asked) // 2]) - end)
     way_out = f"Add what happened in between with {' and '.join(map(_OPTIONS.__getitem__, tables))}"
     if shift >= _SHIFT_TO_REFUSE:
         raise InputError(f"{problem}. {way_out}, or give --allow-gap to score without it.")
@@ -80,24 +80,23 @@ def check_gap(model: Model, times: np.ndarray, added: dict[str, list[pl.DataFram
         warn(f"{problem}, so the scores may be a little worse than forecast. {way_out}.")
 
 
-def _score_shift(model: Model, emptied: np.ndarray, longest: int) -> float:
+def _score_shift(model: ModelParts, emptied: np.ndarray, much_later: int) -> float:
     """How far the scores of the last training rows move when their windows are emptied alike.
 
     The gain alone would overstate it, since trees also spend gain on noise.
     """
     labelled = model.state.history.rows.drop_nulls(LABEL)
     rows = labelled.top_k(_MEASURED_ROWS, by=[TIME, ROW]).sort(ROW).drop(LABEL)
-    ensemble, end = model.ensemble, max(one.end for one in model.activity.values())
-    much_later = pl.lit(min(end + 10 * longest, LONGEST), pl.Int64).alias(TIME)
+    ensemble, moved = model.ensemble, pl.lit(much_later, pl.Int64).alias(TIME)
     full = ensemble.dataset(model.engine, Frame(rows))
-    empty = ensemble.dataset(model.engine, Frame(rows.with_columns(much_later)))
+    empty = ensemble.dataset(model.engine, Frame(rows.with_columns(moved)))
     affected = (np.arange(len(full))[:, None] + 0.5) / len(full) < emptied
     mixed = replace(full, numbers=np.where(affected, empty.numbers, full.numbers))
     before, after = ensemble.scores(full), ensemble.scores(mixed)
     return float(np.mean((after - before) ** 2) / (before.var() or 1))
 
 
-def activity_of(state: State) -> dict[str, Activity]:
+def _activity_of(state: State) -> dict[str, Activity]:
     tables = {"rows": [state.held_rows([TIME])], "events": state.logs()}
     activity = {}
     for name, parts in tables.items():
@@ -109,7 +108,7 @@ def activity_of(state: State) -> dict[str, Activity]:
     return activity
 
 
-def _windows(model: Model, node: Node) -> Iterator[Window]:
+def _windows(model: ModelParts, node: Node) -> Iterator[Window]:
     """The windows that end at the row's own time. Those inside an aggregate end at its events."""
     if isinstance(node, str):
         return
@@ -146,8 +145,7 @@ def _emptied(gaps: np.ndarray, times: np.ndarray, window: Window) -> float:
     return float(np.mean((inside / window.length) ** 2))
 
 
-def _in_words(model: Model, middle: int) -> str:
-    later = middle - max(one.end for one in model.activity.values())
+def _in_words(model: ModelParts, later: int) -> str:
     when = f"typically {describer_for(model.layout).duration(later)} " if later > 0 else ""
     return (
         f"These rows lie {when}after the end of the model's history, and the gap has emptied "

@@ -13,6 +13,8 @@ from eventsift.featurize.engine.evaluator import Engine, Value
 from eventsift.featurize.engine.frames import HELD, Frame
 from eventsift.featurize.spec_files import SpecSource, named_columns, read_specs
 from eventsift.featurize.specs import KINDS, Node, Spec, columns_of, formula, walk
+from eventsift.options import Features
+from eventsift.pipeline.options import thread_count
 from eventsift.tables import (
     TIME,
     Clock,
@@ -26,28 +28,17 @@ from eventsift.tables import (
 )
 from eventsift.tables.cells.dates import read_dates
 
-ONE_TABLE_OPTIONS = {"time", "time_unit", "time_format", "encoding", "hindsight", "threads"}
 
-
-def compute_given(
-    rows: Source,
-    spec: SpecSource,
-    *,
-    time: str | None = None,
-    time_unit: str | None = None,
-    time_format: str | None = None,
-    encoding: str | None = None,
-    hindsight: bool = False,
-    threads: int,
-) -> pl.DataFrame:
+def compute_given(rows: Source, spec: SpecSource, options: Features) -> pl.DataFrame:
     """One column per spec, under its name, in the order of the rows."""
+    time, encoding = options.time, options.encoding or "utf-8"
     wanted = columns_wanted(spec, time)
-    raw = read_table(rows, name="the rows", encoding=encoding or "utf-8", columns=wanted or None)
+    raw = read_table(rows, name="the rows", encoding=encoding, columns=wanted or None)
     clock, times = None, None
     if time:
-        clock, times = read_time(raw, time, unit=time_unit, format=time_format)
-    specs = given_specs(spec, clock, hindsight=hindsight)
-    engine = _engine(read_inputs(raw, specs, clock, time, times), threads)
+        clock, times = read_time(raw, time, unit=options.time_unit, format=options.time_format)
+    specs = given_specs(spec, clock, hindsight=options.hindsight)
+    engine = _engine(read_inputs(raw, specs, clock, time, times), thread_count(options.threads))
 
     def finish(node: Node, value: Value) -> pl.Series:
         return as_column(node, _readable(engine, node, value))

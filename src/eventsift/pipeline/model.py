@@ -1,45 +1,31 @@
 """A fitted model: what scores rows, and what is known of how well."""
 
-import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from html import escape
-from typing import Any
+from typing import cast
 
-import numpy as np
 import polars as pl
 
 from eventsift.errors import InputError
-from eventsift.featurize.engine.evaluator import Engine, SetColumn
-from eventsift.featurize.engine.frames import ROW, Frame
-from eventsift.featurize.specs import Node, formula
+from eventsift.featurize.engine.frames import Frame
+from eventsift.keywords import argument, takes
+from eventsift.options import ModelOrFolder, Path, Predict, ScoringOptions, Table
 from eventsift.pipeline import results
-from eventsift.pipeline.batch import Batch
 from eventsift.pipeline.batches import prepare
-from eventsift.pipeline.gaps import Activity, activity_of
+from eventsift.pipeline.folder import read_model, save_model
 from eventsift.pipeline.given_features import as_column
-from eventsift.pipeline.history import History, set_columns
-from eventsift.pipeline.state import State
+from eventsift.pipeline.model_parts import ModelParts
 from eventsift.pipeline.summary import as_text
-from eventsift.selection.models.ensemble import Ensemble
-from eventsift.tables import Layout, Sides, Source, check_output, write_table
-from eventsift.tasks import Task, task_of
-
-type Path = str | os.PathLike[str]
+from eventsift.tables import check_output, write_table
 
 
-@dataclass(eq=False, repr=False)
-class Model:
-    layout: Layout
-    sides: Sides
-    ensemble: Ensemble
-    state: State
-    summary: dict[str, Any]  # What `fit --json` prints.
-    held_out: pl.DataFrame  # The scores behind the estimate, each from a model blind to its label.
-    options: dict[str, Any]  # Those of the fit that `--like` passes on.
-    usual: dict[str, dict[str, Any]]  # Per column, what it was like at fit.
-    report: str | None = None  # The page that is saved as report.html.
+@dataclass(frozen=True, kw_only=True)
+class _FeatureRows(ScoringOptions):
+    rows: Table = field(kw_only=False, metadata=argument("ROWS", "the rows to describe"))
+
+
+class Model(ModelParts):
+    """What `fit` and `load` return."""
 
     def __repr__(self) -> str:
         return as_text(self.summary)
@@ -52,10 +38,6 @@ class Model:
         frame = 'sandbox="allow-scripts" style="width: 100%; height: 640px; border: 0"'
         report = f'<iframe title="Report" {frame} srcdoc="{escape(self.report)}"></iframe>'
         return f"{page}<details><summary>The full report</summary>{report}</details>"
-
-    @cached_property
-    def task(self) -> Task:
-        return task_of(self.layout)
 
     @property
     def leaderboard(self) -> pl.DataFrame:
@@ -80,58 +62,30 @@ class Model:
             return self.held_out.with_columns(time)
         return self.held_out
 
-    def predict(
-        self,
-        rows: Source | None = None,
-        *,
-        history: Source | None = None,
-        events: Source | None = None,
-        join: Any = (),
-        unlabelled: bool = False,
-        columns: str | Sequence[str] | None = None,
-        format: str = "rows",
-        top: int | None = None,
-        out: Path | None = None,
-        threads: int | None = None,
-        allow_gap: bool = False,
-    ) -> pl.DataFrame:
+    @takes(Predict)
+    def predict(self, options: Predict) -> pl.DataFrame:
         """One row per input row, in input order: the keys, `score`, and `flag` or `rank`."""
-        if (rows is None) != unlabelled:
-            raise InputError("Name the rows to score or give --unlabelled, one of the two.")
-        results.check_shape(self.layout, format, top)
-        if out is not None:
-            check_output(out)
-        batch = prepare(
-            self,
-            rows,
-            history=history,
-            events=events,
-            join=join,
-            threads=threads,
-            allow_gap=allow_gap,
-        )
+        if options.spark is not None:
+            raise InputError("To score on Spark, call eventsift.predict(model, rows, spark=...).")
+        results.check_shape(self.layout, options)
+        if options.out is not None:
+            check_output(options.out)
+        batch = prepare(self.reading(options), options.rows, options, allow_gap=options.allow_gap)
         threshold = self.ensemble.recipe.threshold
         table = results.scores_table(
             self.task, batch.keys, batch.rows, self.scores(batch), threshold
         )
-        table = results.picked(results.shaped(table, batch.rows, self.layout, format, top), columns)
-        if out is not None:
-            write_table(table, out)
+        table = results.shaped(table, batch.rows, self.layout, options.format, options.top)
+        table = results.picked(table, options.columns)
+        if options.out is not None:
+            write_table(table, options.out)
         return table
 
-    def scores(self, batch: Batch) -> np.ndarray:
-        def score(frame: Frame) -> pl.DataFrame:
-            rows = self.ensemble.dataset(batch.engine, frame)
-            return pl.DataFrame({"score": self.ensemble.scores(rows)})
-
-        return batch.each(score)["score"].to_numpy()
-
-    def features(self, rows: Source, **context: Any) -> pl.DataFrame:
-        """The model's features for these rows. It takes the same context as `predict`."""
-        batch, nodes = (
-            prepare(self, rows, **context, allow_gap=True),
-            self.ensemble.recipe.inputs.features,
-        )
+    @takes(_FeatureRows)
+    def features(self, options: _FeatureRows) -> pl.DataFrame:
+        """The model's features for these rows."""
+        batch = prepare(self.reading(options), options.rows, options, allow_gap=True)
+        nodes = self.ensemble.recipe.inputs.features
 
         def compute(frame: Frame) -> pl.DataFrame:
             return pl.DataFrame(batch.engine.compute(nodes, frame, as_column))
@@ -141,32 +95,11 @@ class Model:
 
     def save(self, folder: Path) -> None:
         """Write the model's folder, whole or not at all."""
-        from eventsift.pipeline.folder import save_model  # That module imports this one.
-
         save_model(self, folder)
 
-    @cached_property
-    def sets(self) -> dict[str, SetColumn]:
-        return set_columns(self.layout, self.sides)
 
-    @cached_property
-    def engine(self) -> Engine:
-        """Over the stored history. It is kept, with all that it has computed of the log."""
-        return self.engine_over(self.state.history, self.sets)
-
-    @cached_property
-    def held_rows(self) -> np.ndarray:
-        return np.sort(self.state.held_rows([ROW])[ROW].to_numpy())
-
-    @cached_property
-    def activity(self) -> dict[str, Activity]:
-        return activity_of(self.state)
-
-    def gains(self, nodes: Iterable[Node]) -> np.ndarray:
-        """Each one's share of the trees' gain."""
-        shares = {feature["spec"]: feature["share"] for feature in self.summary["features"]}
-        return np.array([shares.get(formula(node), 0.0) for node in nodes])
-
-    def engine_over(self, history: History, sets: dict[str, SetColumn]) -> Engine:
-        engine = history.engine(sets, release=self.state.release, tables=self.state.tables)
-        return engine.seeing(history.labels())
+def load_model(model: ModelOrFolder, threads: int | None = None) -> Model:
+    """The model in a folder. One that is open already is returned as it is."""
+    if isinstance(model, Model):
+        return model
+    return Model(**vars(read_model(cast(Path, model), threads)))

@@ -1,96 +1,33 @@
-"""The options of `fit`, under the same names as on the command line."""
+"""The checks on the options of `fit` that need the learners or the tables, and what they select."""
 
 import json
-import os
 import zoneinfo
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from difflib import get_close_matches
-from typing import Any, Self
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.spec_files import SpecSource, read_specs
 from eventsift.featurize.specs import Spec, walk
+from eventsift.keywords import declared
 from eventsift.learners import LEARNERS, learner_class
+from eventsift.options import Fit
 from eventsift.selection.models.baselines import BASELINES
-from eventsift.selection.models.blending import BLENDS
 from eventsift.selection.models.candidates import DEFAULT_LEARNERS
 from eventsift.selection.settings import Settings
-from eventsift.tables import Layout, Source, TableOptions
+from eventsift.tables import Layout
 from eventsift.tasks import task_of
 from eventsift.validation.metrics import Metric
 from eventsift.validation.thresholds import Decision
 
-_LISTS = ("join", "ignore", "role", "test_join", "models", "skip_check")
-CHECKS = ("leaks", "constant-labels", "copies", "late-labels")
-_LEAST = {"folds": 2, "repeats": 1, "bags": 1, "threads": 1, "seed": 0}
-_CHOICES = {"blend": BLENDS, "bagging": ("seeds", "folds"), "split": ("time", "folds", "entities")}
-# These name one run's files, day or machine, so a model does not pass them on through --like.
-_OF_ONE_RUN = {"events", "join", "test", "test_join", "features", "labels_as_of", "like"}
-_OF_ONE_RUN |= {"budget", "threads", "device", "pseudo_labels"}
+_PASSED_ON = [one.name for one, about in declared(Fit) if not about.per_run]
 
 
-@dataclass(frozen=True)
-class FitOptions(TableOptions):
-    events: Source | None = None
-    test: Source | None = None
-    test_join: tuple[str | tuple[str, Source], ...] = ()
-    label_delay: str | float | None = None
-    labels_as_of: Any = None
-    hindsight: bool = False
-    timezone: str | None = None
-    features: SpecSource | None = None
-    like: Any = None  # A model, or its folder.
-    metric: str | None = None
-    split: str | None = None
-    folds: int | None = None
-    repeats: int | None = None
-    skip_check: tuple[str, ...] = ()
-    min_precision: float | None = None
-    max_fpr: float | None = None
-    flag_rate: float | None = None
-    models: tuple[str, ...] = ()
-    params: Mapping[str, Mapping[str, Any]] | Sequence[str] = ()
-    blend: str | None = None
-    bags: int | None = None
-    bagging: str = "seeds"
-    pseudo_labels: bool | None = None
-    budget: str | float | None = None
-    seed: int = 0
-    threads: int | None = None
-    device: str = "cpu"
-
-    @classmethod
-    def of(cls, given: dict[str, Any]) -> Self:
-        """Check what can be checked before any file is read."""
-        known = [field.name for field in fields(cls)]
-        for name in given:
-            if name not in known:
-                close = get_close_matches(name, known, n=1)
-                hint = f" Did you mean {close[0]!r}?" if close else ""
-                raise InputError(f"There is no option {name!r}.{hint}")
-        given = {name: value for name, value in given.items() if value is not None}
-        if isinstance(given.get("models"), str):
-            given["models"] = [name.strip() for name in given["models"].split(",")]
-        given |= {name: listed(given[name]) for name in _LISTS if name in given}
-        options = cls(**given)
-        options._check()
-        return options
-
-    def _check(self) -> None:
-        for name, least in _LEAST.items():
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, int) and least <= value < 2**31):
-                raise InputError(f"--{name} is {value!r}. Give a whole number from {least}.")
-        for name, choices in _CHOICES.items():
-            if getattr(self, name) not in (None, *choices):
-                raise InputError(
-                    f"--{name} {getattr(self, name)}: choose from {', '.join(choices)}."
-                )
-        for name in set(self.skip_check).difference(CHECKS):
-            raise InputError(f"--skip-check {name}: choose from {', '.join(CHECKS)}.")
+@dataclass(frozen=True, kw_only=True)
+class FitOptions(Fit):
+    def validate(self) -> None:
         for name in self.models:
             if name not in LEARNERS + BASELINES:
                 names = ", ".join(LEARNERS + BASELINES)
@@ -109,11 +46,10 @@ class FitOptions(TableOptions):
     @staticmethod
     def passed_on(stored: dict[str, Any]) -> dict[str, Any]:
         """A model's options, without any that would have `--like` open a file."""
-        return {name: value for name, value in stored.items() if name not in _OF_ONE_RUN}
+        return {name: value for name, value in stored.items() if name in _PASSED_ON}
 
     def to_json(self) -> dict[str, Any]:
-        kept = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in _OF_ONE_RUN}
-        return kept | {"params": self._params()}
+        return {name: getattr(self, name) for name in _PASSED_ON} | {"params": self._params()}
 
     def settings(self, layout: Layout) -> Settings:
         task = task_of(layout)
@@ -157,7 +93,7 @@ class FitOptions(TableOptions):
         params: dict[str, dict[str, Any]] = {}
         if isinstance(self.params, Mapping):
             params = {learner: dict(own) for learner, own in self.params.items()}
-        for text in () if params else listed(self.params):
+        for text in () if isinstance(self.params, Mapping) else self.params:
             name, equals, value = text.partition("=")
             learner, dot, name = name.partition(".")
             if not (equals and dot):
@@ -175,12 +111,6 @@ class FitOptions(TableOptions):
                 f"--params names {unused[0]!r}, which is not in use. Add it to --models."
             )
         return params
-
-
-def listed(value: Any) -> tuple[Any, ...]:
-    """A lone value, such as one column or one `(table, key)` pair, stands for a list of one."""
-    is_pair = isinstance(value, tuple) and any(not isinstance(v, str | tuple) for v in value)
-    return (value,) if isinstance(value, str | os.PathLike) or is_pair else tuple(value or ())
 
 
 def thread_count(threads: int | None) -> int:

@@ -10,8 +10,7 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import combine, digest_column, encode
 from eventsift.featurize.specs import columns_of
-from eventsift.pipeline.folder import load_model
-from eventsift.pipeline.model import Model
+from eventsift.pipeline.model import Model, load_model
 from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import Tables
 from eventsift.selection.audit.findings import Audit
@@ -25,7 +24,7 @@ def with_earlier(given: dict[str, Any]) -> tuple[FitOptions, Model | None]:
     """The options of a fit, and the model that `like` names."""
     if (like := given.get("like")) is None:
         return FitOptions.of(given), None
-    like = like if isinstance(like, Model) else load_model(like)
+    like = load_model(like)
     return FitOptions.of(_inherited(like, given)), like
 
 
@@ -87,7 +86,7 @@ class Refit:
 
     @classmethod
     def of(cls, like: Model, study: Study) -> Self:
-        recipe = replace(like.ensemble.recipe.without_known_label(), findings=like.summary)
+        recipe = replace(like.ensemble.recipe.without_known_label(), findings=dict(like.summary))
         cases = study.cases
         seen = encode(cases.units[_had_a_say(like, study)]).find(cases.units) >= 0
         fresh = [split.measuring(~seen[split.valid]) for split in study.splits]

@@ -7,10 +7,9 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import ROW, UNIT
+from eventsift.options import Predict
 from eventsift.tables import Layout, find_column
 from eventsift.tasks import Task
-
-FORMATS = ("rows", "lists")
 
 
 def scores_table(
@@ -25,13 +24,9 @@ def scores_table(
     return pl.DataFrame([*named, pl.Series("score", scores), last])
 
 
-def check_shape(layout: Layout, format: str, top: int | None) -> None:
-    if format not in FORMATS:
-        raise InputError(f"--format {format}: choose from {', '.join(FORMATS)}.")
-    if (format == "lists" or top is not None) and not layout.group:
+def check_shape(layout: Layout, options: Predict) -> None:
+    if (options.format == "lists" or options.top) and not layout.group:
         raise InputError("--format lists and --top are for a model fitted with --group.")
-    if top is not None and top < 1:
-        raise InputError(f"--top is {top}. Give a whole number from 1.")
 
 
 def shaped(
@@ -53,13 +48,13 @@ def shaped(
     )
 
 
-def picked(table: pl.DataFrame, columns: str | Sequence[str] | None) -> pl.DataFrame:
+def picked(table: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
     """`sid,label=flag` keeps `sid`, and `flag` under the name `label`."""
     if not columns:
         return table
     chosen = []
-    for text in columns.split(",") if isinstance(columns, str) else columns:
-        name, _, source = text.strip().partition("=")
+    for text in columns:
+        name, _, source = text.partition("=")
         chosen.append(
             table[find_column(source or name, table.columns, "The output", "--columns")].alias(name)
         )

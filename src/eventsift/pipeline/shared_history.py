@@ -1,7 +1,5 @@
 """For `evaluate --against`: gives each model what only the other has seen."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import polars as pl
 
@@ -9,17 +7,15 @@ from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import HELD, ROW, UNIT
 from eventsift.featurize.specs import KINDS, Node, columns_of
 from eventsift.pipeline.history import History, content_digests, places_in
+from eventsift.pipeline.model_parts import ModelParts
 from eventsift.progress import warn
 from eventsift.tables import LABEL, TIME, Sides, as_text
 from eventsift.tables.schema.joins import KEY
 
-if TYPE_CHECKING:
-    from eventsift.pipeline.model import Model
-
 _MAX_BLIND_SHARE = 0.03  # Of a model's gain, that may rest on columns which the other did not keep.
 
 
-def borrowed_history(model: Model, known: History, other: Model) -> History:
+def borrowed_history(model: ModelParts, known: History, other: ModelParts) -> History:
     """The other model's rows and events, in the form in which they can join `known`."""
     theirs, layout = other.state.history, model.layout
     rows, events = known.rows.clear(), None
@@ -45,7 +41,9 @@ def borrowed_sides(sides: Sides, other: Sides) -> Sides:
     return Sides(sides.layout, tables)
 
 
-def _converted(model: Model, table: str, known: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
+def _converted(
+    model: ModelParts, table: str, known: pl.DataFrame, theirs: pl.DataFrame
+) -> pl.DataFrame:
     def convert(own: pl.Series) -> pl.Series:
         if own.name not in theirs.columns:
             return pl.repeat(None, theirs.height, dtype=own.dtype, eager=True).alias(own.name)
@@ -68,7 +66,7 @@ def _converted(model: Model, table: str, known: pl.DataFrame, theirs: pl.DataFra
     return converted.with_columns(pl.Series(ROW, digests))
 
 
-def _check_columns(model: Model, table: str, missing: set[str]) -> None:
+def _check_columns(model: ModelParts, table: str, missing: set[str]) -> None:
     read = {node: _past_columns(node) & missing for node in model.ensemble.recipe.inputs.features}
     if not (names := set().union(*read.values())):
         return

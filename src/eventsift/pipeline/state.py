@@ -2,8 +2,10 @@
 
 import sys
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
+from typing import Any
 
 import polars as pl
 
@@ -90,6 +92,11 @@ class State:
         return cls(
             pieces.history, pieces.blank(), release, tables, {}, None, last_due, None, pieces
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For pickle. It takes the history itself along, since the files may not outlive it."""
+        parts = {part.name: getattr(self, part.name) for part in fields(self)}
+        return parts | {"read_history": partial(copy, self.read_history()), "pieces": None}
 
     def held_rows(self, columns: Collection[str] | None = None) -> pl.DataFrame:
         """The history's rows, with at least those of these columns that they have."""

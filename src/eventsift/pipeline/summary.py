@@ -1,6 +1,7 @@
 """What a fit found, as plain data and as a few lines of text."""
 
 import math
+from collections.abc import Mapping
 from itertools import combinations
 from typing import Any
 
@@ -151,12 +152,12 @@ def number(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.4f}"
 
 
-def measurement(result: dict[str, Any]) -> str:
+def measurement(result: Mapping[str, Any]) -> str:
     low, high = result["interval"]
     return f"{number(result['estimate'])} (95% interval {number(low)} to {number(high)})"
 
 
-def decisions(result: dict[str, Any]) -> str:
+def decisions(result: Mapping[str, Any]) -> str:
     """What the flags did, in a fit's summary or an evaluation."""
     metrics, weight = result["metrics"], result.get("weight")
     flagged, precision, recall = (metrics[n] or 0 for n in ("flag_rate", "precision", "recall"))
@@ -167,7 +168,7 @@ def decisions(result: dict[str, Any]) -> str:
     )
 
 
-def as_text(summary: dict[str, Any]) -> str:
+def as_text(summary: Mapping[str, Any]) -> str:
     lines = [f"{summary['metric']}: {measurement(summary)}; chance is {number(summary['chance'])}"]
     lines += [f"  {name}: {measurement(part)}" for name, part in summary["parts"].items()]
     lines.append(f"Measured on {summary['rows']:,} held-out rows. {summary['split']}")
@@ -196,7 +197,7 @@ def as_text(summary: dict[str, Any]) -> str:
     return "\n".join(lines + _notes(summary))
 
 
-def _baseline_table(summary: dict[str, Any]) -> list[str]:
+def _baseline_table(summary: Mapping[str, Any]) -> list[str]:
     parts = {"all": summary} | summary["parts"]
     baselines = {"random order": [part["chance"] for part in parts.values()]}
     baselines |= {
@@ -209,7 +210,7 @@ def _baseline_table(summary: dict[str, Any]) -> list[str]:
     ]
 
 
-def _notes(summary: dict[str, Any]) -> list[str]:
+def _notes(summary: Mapping[str, Any]) -> list[str]:
     notes = [f"Left out {name}: {reason}." for name, reason in summary["left_out"].items()]
     notes += summary["cautions"]
     if (drift := summary["drift"]) and drift["drifts"]:

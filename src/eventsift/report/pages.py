@@ -1,5 +1,6 @@
 """The pages of `fit`, `evaluate` and `drift`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from eventsift.insight.readings import Readings
@@ -57,15 +58,15 @@ def fit_page(model: Model, study: Study | None = None, readings: Readings | None
     )
 
 
-def evaluation_page(model: Model, result: dict[str, Any], scored: Scored) -> str:
+def evaluation_page(model: Model, result: Mapping[str, Any], scored: Scored) -> str:
     return render("evaluation.html", **_measured(model, result, scored))
 
 
-def drift_page(result: dict[str, Any]) -> str:
+def drift_page(result: Mapping[str, Any]) -> str:
     return render("drift.html", drift=result, drift_chart=_drift_chart(result))
 
 
-def _measured(model: Model, result: dict[str, Any], scored: Scored) -> dict[str, Any]:
+def _measured(model: Model, result: Mapping[str, Any], scored: Scored) -> dict[str, Any]:
     metric = Metric.parse(result["metric"])
     common = {
         "result": result,
@@ -83,7 +84,7 @@ def _measured(model: Model, result: dict[str, Any], scored: Scored) -> dict[str,
     return common | {"ladder": ladder, "charts": charts, "control": None}
 
 
-def _drift_chart(drift: dict[str, Any]) -> Chart:
+def _drift_chart(drift: Mapping[str, Any]) -> Chart:
     return performance.roc_chart(
         drift["roc"]["fpr"],
         drift["roc"]["tpr"],

@@ -1,5 +1,6 @@
 """The opening of a report: how good the model is, and what to watch out for."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from eventsift.insight.phrases import percent
@@ -10,7 +11,7 @@ _FEW_POSITIVES = 100
 _DOMINANT = 0.6
 
 
-def headline(result: dict[str, Any]) -> dict[str, str]:
+def headline(result: Mapping[str, Any]) -> dict[str, str]:
     """`result` is a fit's summary or an evaluation."""
     metric, (low, high), chance = (
         Metric.parse(result["metric"]),
@@ -38,7 +39,7 @@ def headline(result: dict[str, Any]) -> dict[str, str]:
     return {"look": "good", "text": f"The model clearly beats {rival}."}
 
 
-def cautions(summary: dict[str, Any], leading_feature: str | None) -> list[str]:
+def cautions(summary: Mapping[str, Any], leading_feature: str | None) -> list[str]:
     found = [*summary["cautions"], *match_caution(summary.get("log_match"))]
     positives = summary["data"]["positives"]
     if positives < _FEW_POSITIVES:
@@ -64,7 +65,7 @@ def cautions(summary: dict[str, Any], leading_feature: str | None) -> list[str]:
     return found + _weak_parts(summary)
 
 
-def _weak_parts(summary: dict[str, Any]) -> list[str]:
+def _weak_parts(summary: Mapping[str, Any]) -> list[str]:
     higher, whole = Metric.parse(summary["metric"]).higher_is_better, summary["estimate"]
     return [
         f"It does worse on the part “{name}”: {summary['metric'].upper()} {part['estimate']:.3f}."

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from eventsift.errors import InputError
 from eventsift.featurize.engine.evaluator import Engine
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.families.context import commonest
@@ -17,7 +16,6 @@ from eventsift.selection.inputs import Inputs
 from eventsift.tables import Column, sample_by_content
 from eventsift.validation.metrics import Metric, Scored, roc_curve
 
-CLASSIFIERS = ("lightgbm", "catboost", "xgboost")
 _WORTHWHILE = 0.005  # The fall in AUC for which a repair is kept.
 _TRIES = 4  # Columns tried at each step.
 _FEWEST_ROWS = 20
@@ -69,8 +67,6 @@ class Adversary:
         most_rows: int,
         classifier: str = "lightgbm",
     ) -> None:
-        if classifier not in CLASSIFIERS:
-            raise InputError(f"--models: drift takes one of {', '.join(CLASSIFIERS)}.")
         self.columns = {column.name: column for column in columns if column.role != "set"}
         self.sizes = [min(table.height, most_rows) for table in tables]
         own = (pl.DataFrame([table[name] for name in self.columns]) for table in tables)

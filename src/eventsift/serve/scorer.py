@@ -9,8 +9,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from eventsift.errors import InputError
-from eventsift.pipeline.folder import load_model
-from eventsift.pipeline.model import Model
+from eventsift.pipeline.model import Model, load_model
 from eventsift.progress import say
 from eventsift.serve.live.state import Change, LiveState
 from eventsift.serve.requests.cells import Cells, Rows
@@ -50,7 +49,7 @@ class Scorer:
         events: Source | None = None,
         threads: int = 1,
     ) -> None:
-        opened = model if isinstance(model, Model) else load_model(model, threads)
+        opened = load_model(model, threads)
         if opened.options["hindsight"]:
             raise InputError(
                 "The model was fitted with --hindsight, so its features read later events, which "

@@ -1,16 +1,15 @@
 """A model's scores and features, for rows on the cluster."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import polars as pl
 from pyspark.sql import DataFrame
 
-from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import UNIT, Frame
 from eventsift.featurize.shape import ASKED
 from eventsift.featurize.specs import Node
 from eventsift.featurize.staged.values import Worker
+from eventsift.options import Predict, ScoringOptions
 from eventsift.pipeline import results
 from eventsift.pipeline.batches import replay
 from eventsift.pipeline.given_features import as_column
@@ -18,7 +17,6 @@ from eventsift.pipeline.large.backend import Partitions
 from eventsift.pipeline.large.merging import ORIGIN, in_input_order, typed_keys
 from eventsift.pipeline.large.scoring import open_scored
 from eventsift.pipeline.model import Model
-from eventsift.pipeline.options import listed
 from eventsift.spark.backend import SparkBackend
 from eventsift.spark.session import opened
 from eventsift.spark.shipping import Shipped
@@ -27,30 +25,15 @@ from eventsift.tables import LABEL, Source
 from eventsift.tasks import task_of
 
 
-def predict(
-    model: Model,
-    rows: Source | None = None,
-    *,
-    spark: Any = None,
-    history: Source | None = None,
-    events: Source | None = None,
-    join: Any = (),
-    unlabelled: bool = False,
-    columns: str | Sequence[str] | None = None,
-    format: str = "rows",
-    top: int | None = None,
-    out: Any = None,
-    threads: int | None = None,
-    allow_gap: bool = False,
-) -> DataFrame:
-    if (rows is None) != unlabelled:
-        raise InputError("Name the rows to score or give --unlabelled, one of the two.")
-    layout = model.layout
-    results.check_shape(layout, format, top)
+def predict(model: Model, options: Predict) -> DataFrame:
+    layout, history, events = model.layout, options.history, options.events
+    results.check_shape(layout, options)
     if model.state.outside:  # Before Spark takes its time to start.
-        model.state.outside.require(history, events, everything=unlabelled)
+        model.state.outside.require(history, events, everything=options.unlabelled)
+    # `score` is sent to the executors, and so must not hold the options with their tables.
+    format, top, columns, out = options.format, options.top, options.columns, options.out
 
-    with opened(spark, (rows, history, events), columns_read(model)) as backend:
+    with opened(options.spark, (options.rows, history, events), columns_read(model)) as backend:
         destination = None if out is None else Destination(backend.cluster, out)
         shipped = backend.broadcast(Shipped.of(model.ensemble))
 
@@ -66,7 +49,7 @@ def predict(
             return results.picked(table.drop(ORIGIN), columns).with_columns(table[ORIGIN])
 
         nodes = model.ensemble.recipe.inputs.nodes
-        scores = _each(backend, model, nodes, score, rows, history, events, join, allow_gap)
+        scores = _each(backend, model, nodes, score, options.rows, options, options.allow_gap)
         return result(scores, destination)
 
 
@@ -76,12 +59,7 @@ def columns_read(model: Model) -> set[str]:
 
 
 def model_features(
-    backend: SparkBackend,
-    model: Model,
-    rows: Source,
-    history: Source | None = None,
-    events: Source | None = None,
-    join: Any = (),
+    backend: SparkBackend, model: Model, rows: Source, context: ScoringOptions
 ) -> Partitions:
     nodes = list(model.ensemble.recipe.inputs.features)
 
@@ -90,7 +68,7 @@ def model_features(
         keys = (key for key in typed_keys(frame.table) if key.name not in table)
         return pl.DataFrame([*keys, *table, frame.table[ORIGIN]])
 
-    return _each(backend, model, nodes, compute, rows, history, events, join)
+    return _each(backend, model, nodes, compute, rows, context)
 
 
 def _each(
@@ -99,15 +77,13 @@ def _each(
     nodes: list[Node],
     make: Callable[[Worker, Frame], pl.DataFrame],
     rows: Source | None,
-    history: Source | None,
-    events: Source | None,
-    join: Any,
+    context: ScoringOptions,
     allow_gap: bool = True,
 ) -> Partitions:
     """The results of `make` for each partition of the rows, in input order."""
-    updates = backend.local_joins(listed(join), keyed=False)
+    updates = backend.local_joins(context.join, keyed=False)
     sides = model.sides.refreshed(model.layout, updates) if updates else model.sides
-    given = open_scored(backend, model.layout, rows, history, events)
+    given = open_scored(backend, model.layout, rows, context.history, context.events)
     tables, count = replay(model, backend, given, sides, allow_gap=allow_gap)
 
     def finish(engine: Worker, frame: Frame) -> list[tuple[str, pl.DataFrame]]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,8 +16,8 @@ from eventsift.featurize.shape import ASKED, ROWS, Shape
 from eventsift.featurize.spec_files import SpecSource, named_columns
 from eventsift.featurize.specs import KINDS, Node, Spec, make, walk
 from eventsift.featurize.staged.values import Worker
+from eventsift.options import Features, ScoringOptions
 from eventsift.pipeline.given_features import (
-    ONE_TABLE_OPTIONS,
     as_column,
     columns_wanted,
     given_specs,
@@ -44,30 +43,18 @@ from eventsift.validation.splits import block_edges
 _CLOCK_SAMPLE = 20_000
 
 
-def features(
-    rows: Source,
-    *,
-    spec: SpecSource | None = None,
-    model: Model | None = None,
-    out: Any = None,
-    spark: Any = None,
-    threads: int | None = None,
-    **options: Any,
-) -> DataFrame:
-    inputs = rows, options.get("history"), options.get("events")
-    if model is not None:
-        named = columns_read(model)
-    else:
-        assert spec is not None
-        named = named_columns(spec) | FitOptions.of(options).named_columns()
-    with opened(spark, inputs, named) as backend:
-        destination = None if out is None else Destination(backend.cluster, out)
-        if model is not None:
-            return result(model_features(backend, model, rows, **options), destination)
-        assert spec is not None
-        if options.keys() <= ONE_TABLE_OPTIONS:
-            return result(_of_one_table(backend, rows, spec, **options), destination)
-        return result(_of_joined(backend, rows, spec, FitOptions.of(options)), destination)
+def features(rows: Source, options: Features, model: Model | None) -> DataFrame:
+    spec, given = options.spec or [], options.about_tables
+    named = columns_read(model) if model else named_columns(spec) | options.named_columns()
+    with opened(options.spark, (rows, options.history, options.events), named) as backend:
+        destination = None if options.out is None else Destination(backend.cluster, options.out)
+        if model:
+            computed = model_features(backend, model, rows, ScoringOptions.of(given))
+        elif options.reads_one_table:
+            computed = _of_one_table(backend, rows, spec, options)
+        else:
+            computed = _of_joined(backend, rows, spec, FitOptions.of(given))
+        return result(computed, destination)
 
 
 def _refuse_learning(specs: list[Spec]) -> None:
@@ -80,20 +67,15 @@ def _refuse_learning(specs: list[Spec]) -> None:
 
 
 def _of_one_table(
-    backend: SparkBackend,
-    rows: Source,
-    spec: SpecSource,
-    *,
-    time: str | None = None,
-    time_unit: str | None = None,
-    time_format: str | None = None,
-    encoding: str | None = None,
-    hindsight: bool = False,
+    backend: SparkBackend, rows: Source, spec: SpecSource, options: Features
 ) -> Partitions:
-    source = backend.open(rows, "the rows", encoding or "utf-8").select(columns_wanted(spec, time))
+    time, clock = options.time, None
+    source = backend.open(rows, "the rows", options.encoding or "utf-8")
+    source = source.select(columns_wanted(spec, time))
     sample = source.sample(_CLOCK_SAMPLE)
-    clock = read_time(sample, time, unit=time_unit, format=time_format)[0] if time else None
-    specs = given_specs(spec, clock, hindsight=hindsight)
+    if time:
+        clock = read_time(sample, time, unit=options.time_unit, format=options.time_format)[0]
+    specs = given_specs(spec, clock, hindsight=options.hindsight)
     _refuse_learning(specs)
 
     def read(raw: RawTable) -> pl.DataFrame:

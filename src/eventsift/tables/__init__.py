@@ -1,5 +1,6 @@
 """Files and frames in, typed and joined; results out."""
 
+from eventsift.options import TableOptions
 from eventsift.tables.cells.clock import Clock, read_time
 from eventsift.tables.cells.columns import LABEL, TIME, WEIGHT, Column, Role
 from eventsift.tables.cells.durations import (
@@ -18,7 +19,6 @@ from eventsift.tables.raw import RawTable, find_column, listing, match_column
 from eventsift.tables.sampling import sample_by_content, sample_by_key
 from eventsift.tables.schema.joins import Join, Target
 from eventsift.tables.schema.layout import Layout
-from eventsift.tables.schema.options import TableOptions
 from eventsift.tables.schema.side_tables import Sides
 
 __all__ = [

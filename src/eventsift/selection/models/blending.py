@@ -7,9 +7,9 @@ import numpy as np
 
 from eventsift.featurize.engine.labels import fold_of
 from eventsift.learners.losses import Loss
+from eventsift.options import BLENDS
 from eventsift.selection.samples import Sample
 
-BLENDS = ("mean", "weighted", "vote", "stack")
 _NEGLIGIBLE = 0.04  # A learner with less weight is not worth training and storing.
 _CLEARLY = 2.0  # Standard errors by which another blend must beat the mean.
 

@@ -4,6 +4,7 @@ import ipaddress
 from dataclasses import dataclass
 
 from eventsift.errors import InputError
+from eventsift.options import LimitOptions
 
 TOKEN_VARIABLE = "EVENTSIFT_TOKEN"
 
@@ -11,13 +12,10 @@ TOKEN_VARIABLE = "EVENTSIFT_TOKEN"
 @dataclass(frozen=True)
 class Limits:
     token: str | None = None
-    max_rows: int = 10_000
-    max_bytes: int = 16 * 2**20
+    max_rows: int = LimitOptions.max_rows
+    max_bytes: int = LimitOptions.max_bytes
 
     def check(self, host: str) -> None:
-        for name in ("max_rows", "max_bytes"):
-            if getattr(self, name) < 1:
-                raise InputError(f"--{name.replace('_', '-')} must be a whole number from 1.")
         if not self.token and not is_loopback(host):
             raise InputError(
                 f"--host {host} can be reached from other machines, so it needs a token. Set "

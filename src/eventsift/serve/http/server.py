@@ -3,29 +3,21 @@
 import gc
 import os
 import socket
-from typing import Any
 
 from eventsift.errors import InputError
-from eventsift.pipeline.model import Model
+from eventsift.keywords import takes
+from eventsift.options import ModelOrFolder, Serve
+from eventsift.pipeline.model import load_model
 from eventsift.progress import say
 from eventsift.serve.http.limits import TOKEN_VARIABLE, Limits
 from eventsift.serve.scorer import Scorer
-from eventsift.serve.storage.journal import Folder
 
 
-def serve(
-    model: Model | Folder,
-    *,
-    state: Folder,
-    host: str = "127.0.0.1",
-    port: int = 8000,
-    token: str | None = None,
-    max_rows: int = Limits.max_rows,
-    max_bytes: int = Limits.max_bytes,
-    **options: Any,
-) -> None:
-    """Answer requests until stopped. Other options go to the `Scorer`."""
-    limits = Limits(token or os.environ.get(TOKEN_VARIABLE), max_rows, max_bytes)
+@takes(Serve)
+def serve(model: ModelOrFolder, options: Serve) -> None:
+    """Answer requests until stopped."""
+    host, token = options.host, options.token or os.environ.get(TOKEN_VARIABLE)
+    limits = Limits(token, options.max_rows, options.max_bytes)
     limits.check(host)
     try:
         import uvicorn
@@ -36,7 +28,15 @@ def serve(
             f"The service needs {error.name}. In a clone of eventsift, run: "
             "uv pip install '.[serve]'"
         ) from error
-    with Scorer(model, state, **options) as scorer, _listen(host, port) as listener:
+    scorer = Scorer(
+        load_model(model, options.threads),
+        options.state,
+        max_leap=options.max_leap,
+        history=options.history,
+        events=options.events,
+        threads=options.threads,
+    )
+    with scorer, _listen(host, options.port) as listener:
         app = create_app(scorer, limits)
         config = uvicorn.Config(
             app,

@@ -7,9 +7,8 @@ from pathlib import Path
 import polars as pl
 
 from eventsift.errors import InputError
-from eventsift.pipeline.folder import load_model
 from eventsift.pipeline.history import has_key
-from eventsift.pipeline.model import Model
+from eventsift.pipeline.model import Model, load_model
 from eventsift.serve.live.identity import labels_have_keys
 from eventsift.serve.requests.cells import Cells
 from eventsift.serve.storage.journal import Folder, read_journal
@@ -22,7 +21,7 @@ _REQUEST = "@place"  # A name that no field may have.
 
 def export(model: Model | Folder, state: Folder, out: Folder) -> dict[str, Path]:
     """Write rows (with their labels), events, labels and side tables as CSV files in `out`."""
-    layout = (model if isinstance(model, Model) else load_model(model, 1)).layout
+    layout = (load_model(model, 1)).layout
     tables, folder = _recorded(Path(state).expanduser()), local_path(out)
     if "rows" in tables:
         rows = tables["rows"]

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 
 from eventsift.errors import InputError
+from eventsift.options import TableOptions
 from eventsift.tables.files.headers import check_distinct, is_saved_index
 from eventsift.tables.files.reading import read_table
 from eventsift.tables.raw import RawTable, find_column, match_column
 from eventsift.tables.schema.joins import Target
-from eventsift.tables.schema.options import JoinRequest, TableOptions, parse_join, split_pair
+from eventsift.tables.schema.options import JoinRequest, parse_join, split_pair
 
 Origin = tuple[RawTable, str]  # A table, and a column's name in it.
 

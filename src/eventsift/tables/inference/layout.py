@@ -7,6 +7,7 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.memory import check_room
+from eventsift.options import TableOptions
 from eventsift.progress import say, warn
 from eventsift.tables.cells.columns import LABEL, WEIGHT, Column
 from eventsift.tables.cells.labels import learn_classes
@@ -16,7 +17,7 @@ from eventsift.tables.inference.schema import SchemaInference
 from eventsift.tables.raw import RawTable, listing, match_column
 from eventsift.tables.schema.joins import Join, Target, count_matches
 from eventsift.tables.schema.layout import Layout
-from eventsift.tables.schema.options import TableOptions, split_pair
+from eventsift.tables.schema.options import split_pair
 from eventsift.tables.schema.side_tables import Sides
 
 _CELL_BYTES = 12  # A number takes 8 and a text 16 or more.

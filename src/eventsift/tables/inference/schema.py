@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from eventsift.errors import InputError
+from eventsift.options import TableOptions
 from eventsift.tables.cells.clock import Clock, learn_clock
 from eventsift.tables.cells.columns import Column, Role
 from eventsift.tables.cells.values import as_text
@@ -11,7 +12,7 @@ from eventsift.tables.inference.column_names import Names, Origin, PlacedJoin
 from eventsift.tables.inference.roles import infer_column
 from eventsift.tables.schema.joins import Join, Target
 from eventsift.tables.schema.layout import Layout
-from eventsift.tables.schema.options import TableOptions, parse_role
+from eventsift.tables.schema.options import parse_role
 
 
 class SchemaInference:

@@ -1,4 +1,4 @@
-"""The options that say what the tables hold, and the small grammars inside them."""
+"""The small grammars inside the options that say what the tables hold."""
 
 import os
 import re
@@ -10,50 +10,6 @@ from eventsift.errors import InputError
 from eventsift.tables.cells.columns import Role
 from eventsift.tables.files.formats import stem
 from eventsift.tables.files.reading import Source
-
-
-@dataclass(frozen=True)
-class TableOptions:
-    label: str | None = None
-    positive: str | int | bool | None = None
-    positives_only: bool = False
-    id: str | None = None
-    time: str | None = None
-    time_unit: str | None = None
-    time_format: str | None = None
-    entity: str | None = None
-    event_id: str | None = None
-    counterpart: str | None = None
-    group: str | None = None
-    item: str | None = None
-    event_item: str | None = None
-    weight: str | None = None
-    join: tuple[str | tuple[Source, str], ...] = ()
-    ignore: tuple[str, ...] = ()
-    role: tuple[str, ...] = ()
-    encoding: str | None = None
-
-    def named_columns(self) -> set[str]:
-        """Every word of these options that may be the name of a column."""
-        texts = [self.label, self.id, self.time, self.entity, self.event_id, self.counterpart]
-        texts += [self.group, self.item, self.event_item, self.weight, *self.ignore, *self.role]
-        texts += [join if isinstance(join, str) else join[1] for join in self.join]
-        return {word for text in filter(None, texts) for word in re.split("[=:@]", text)}
-
-    def check(self, *, has_log: bool) -> None:
-        """Refuse an option that makes no sense without another."""
-        needs = (
-            (self.group, self.item, "--group needs --item, the column that names each candidate"),
-            (self.item, self.group, "--item needs --group, the column that names each list"),
-            (has_log, self.entity, "--events needs --entity, the column that says who acted"),
-            (self.counterpart, has_log, "--counterpart names a column of the log: add --events"),
-            (self.event_id, has_log, "--event-id names a column of the log: add --events"),
-            (self.event_item, has_log, "--event-item names a column of the log: add --events"),
-            (self.time_unit, self.time, "--time-unit needs --time, the column that it describes"),
-        )
-        for given, needed, message in needs:
-            if given and not needed:
-                raise InputError(f"{message}.")
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,37 +1,36 @@
 """Picks out the rows of one entity to explain."""
 
 from dataclasses import replace
-from typing import Any
 
 import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import UNIT
 from eventsift.insight.held import batch_of, rows_about, with_events
+from eventsift.options import Explain
 from eventsift.pipeline.batch import Batch
 from eventsift.pipeline.batches import missing_rows, prepare
 from eventsift.pipeline.history import History
 from eventsift.pipeline.model import Model
-from eventsift.tables import Source, listing
+from eventsift.tables import listing
 
 
-def single_out(
-    model: Model, rows: Source | None, name: str | None, **context: Any
-) -> tuple[Batch, pl.Series, History, str]:
+def entity_batch(model: Model, options: Explain) -> tuple[Batch, pl.Series, History, str]:
     """The batch to score, which of its rows are the entity's, what is known of it, and its name."""
-    layout = model.layout
+    layout, rows = model.layout, options.rows
+    name = None if options.entity is None else str(options.entity)
     column = layout.entity or layout.id or layout.group
-    history = with_events(model, context["events"])
+    history = with_events(model, options.events)
     if rows is not None:
-        batch = prepare(model, rows, **context, in_memory=True)
+        batch = prepare(model, rows, options, in_memory=True, allow_gap=options.allow_gap)
         if layout.rows_time and history.events is None:  # The rows are their own log.
             history = history.plus([batch.rows], None)
     elif name is None or column is None:
         raise InputError("Name the rows to explain, or with --entity one that the model has seen.")
-    elif context["history"] is not None or context["join"]:
+    elif options.history is not None or options.join:
         raise InputError("--history and --join go with a file of rows to explain. Name one.")
     else:
-        batch = batch_of(model, history, _held(model, history, column, name), context["threads"])
+        batch = batch_of(model, history, _held(model, history, column, name), options.threads)
     if name is None:
         names = batch.rows[column].unique() if column else pl.Series(["1"] * batch.rows.height)
         if len(names) != 1:
