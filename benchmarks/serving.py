@@ -28,7 +28,7 @@ import polars as pl  # noqa: E402
 import eventsift  # noqa: E402
 from eventsift.featurize.engine.frames import Frame  # noqa: E402
 from eventsift.options import ScoringOptions  # noqa: E402
-from eventsift.pipeline.batches import prepare  # noqa: E402
+from eventsift.pipeline.scoring import prepare  # noqa: E402
 from eventsift.serve import Scorer  # noqa: E402
 from eventsift.serve.requests.cells import Cells  # noqa: E402
 from eventsift.serve.storage.journal import FILE, Journal  # noqa: E402

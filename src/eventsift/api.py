@@ -20,8 +20,6 @@ from eventsift.options import (
     Rings,
     Table,
 )
-from eventsift.pipeline.batches import prepare
-from eventsift.pipeline.comparison import compare
 from eventsift.pipeline.evaluation import evaluate_model
 from eventsift.pipeline.fitting import fit_model
 from eventsift.pipeline.folder import check_destination
@@ -29,6 +27,8 @@ from eventsift.pipeline.given_features import compute_given
 from eventsift.pipeline.joined_features import compute_joined
 from eventsift.pipeline.model import Model, load_model
 from eventsift.pipeline.options import FitOptions
+from eventsift.pipeline.scoring import prepare
+from eventsift.pipeline.table_drift import compare
 from eventsift.progress import Stopwatch, say
 from eventsift.report.entity import entity_page
 from eventsift.report.pages import add_report, drift_page, evaluation_page

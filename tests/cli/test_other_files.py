@@ -73,7 +73,7 @@ def test_drift_ignores_the_order_of_columns():
 
 @pytest.mark.parametrize("max_rows", [500, 40_000])
 def test_drift_ignores_the_order_of_rows(max_rows, monkeypatch):
-    monkeypatch.setattr("eventsift.pipeline.comparison._MOST_ROWS", max_rows)
+    monkeypatch.setattr("eventsift.pipeline.table_drift._MAX_ROWS", max_rows)
     train, test = payments(2000).drop("payment"), payments(2000, seed=1).drop("payment")
     tables = train, test.with_columns(pl.col("amount") * 3)
     shuffled = (table.sample(fraction=1, shuffle=True, seed=1) for table in tables)

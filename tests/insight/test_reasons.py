@@ -10,10 +10,10 @@ from small_fits import QUICK, accounts, displays, fitted, payments
 import eventsift
 from eventsift.cli.main import main
 from eventsift.featurize.engine.frames import Frame
-from eventsift.insight.readings import typical_values
+from eventsift.insight.feature_values import typical_values
 from eventsift.insight.reasons import Explainer
 from eventsift.options import ScoringOptions
-from eventsift.pipeline.batches import prepare
+from eventsift.pipeline.scoring import prepare
 
 NEW = {"rows": payments(200, 1), "entities": accounts()[0], "ranking": displays(30, 1)}
 

@@ -6,8 +6,8 @@ from small_fits import FORMULA, MARKUP, QUICK, fitted
 
 import eventsift
 from eventsift.cli.main import main
-from eventsift.insight.grouping import find_rings
 from eventsift.insight.links import Links, Log
+from eventsift.insight.ring_detection import find_rings
 from eventsift.simulate import social_accounts
 from eventsift.tables import TIME
 

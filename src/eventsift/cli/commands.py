@@ -36,7 +36,7 @@ def _evaluate(given: Given) -> None:
 
 
 def _drift(given: Given) -> None:
-    from eventsift.pipeline.comparison import as_text
+    from eventsift.pipeline.table_drift import as_text
 
     _show(eventsift.drift, as_text, given)
 

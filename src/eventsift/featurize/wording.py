@@ -56,7 +56,7 @@ def is_flag(node: Node) -> bool:
     return isinstance(node, Spec) and KINDS[node.kind].words.startswith("whether ")
 
 
-def narrowing(spec: Spec, wider: Iterable[Node]) -> tuple[Node, ...]:
+def extra_keys(spec: Spec, wider: Iterable[Node]) -> tuple[Node, ...]:
     """The keys that a spec adds to these, if it has them all."""
     return tuple(k for k in spec.by if k not in wider) if set(wider) <= set(spec.by) else ()
 
@@ -164,7 +164,7 @@ class Describer:
             return f"with {named} as {self._joined(spec.on)}"
         if own:
             return ""
-        if self.subject and (rest := narrowing(spec, self.subject)):
+        if self.subject and (rest := extra_keys(spec, self.subject)):
             counts = self.nested and spec.kind in ("count", "distinct", "entropy")
             return f"{'per' if counts else 'with the same'} {self._joined(rest)}"
         return f"for {'the same' if self.nested else 'this'} {self._joined(spec.by)}"
@@ -205,7 +205,7 @@ class Describer:
                 return f"events in {self._its(spec, 'busiest')} {self._length(spec)}"
             case Spec("count", source="group"):
                 return f"candidates {self._by(spec)}"
-            case Spec("count") if self.nested and not own and not narrowing(spec, self.subject):
+            case Spec("count") if self.nested and not own and not extra_keys(spec, self.subject):
                 return f"events by anyone on its {self._joined(spec.by)}"
             case Spec("distinct", of) if self.nested and of == self.subject:
                 return f"{self._values(of[0])} sharing its {self._joined(spec.by)}"
@@ -248,7 +248,7 @@ class Describer:
                 if top.by == bottom.by:
                     return f"events per {self._inside(top).words(key)} {self._by(top)}"
             case Spec("ratio", (Spec("distinct", (key,)) as top, Spec("count") as all_)):
-                if top.by == all_.by and self.nested and (rest := narrowing(top, self.subject)):
+                if top.by == all_.by and self.nested and (rest := extra_keys(top, self.subject)):
                     return f"different {self._values(key)} per event in each {self._joined(rest)}"
             case Spec("ratio", (Spec("most", (Spec("count"),), per=(key,)), Spec("count") as all_)):
                 top_key = f"commonest {self._inside(all_).words(key)}"
@@ -256,7 +256,7 @@ class Describer:
             case Spec("ratio", (Spec("count") as top, Spec("count") as all_)):
                 if top.by == all_.by and top.over and all_.over:
                     return f"share of {self.words(all_)} that came {self._when(top)}"
-                if top.over == all_.over and (rest := narrowing(top, all_.by)):
+                if top.over == all_.over and (rest := extra_keys(top, all_.by)):
                     among = f"events {self._by(all_)}" if all_.by else "all events"
                     return f"share of {among} that have this {self._joined(rest)}"
         return None

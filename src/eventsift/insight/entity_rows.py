@@ -6,12 +6,12 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import UNIT
-from eventsift.insight.held import batch_of, rows_about, with_events
+from eventsift.insight.stored_rows import batch_of, rows_about, with_events
 from eventsift.options import Explain
 from eventsift.pipeline.batch import Batch
-from eventsift.pipeline.batches import missing_rows, prepare
 from eventsift.pipeline.history import History
 from eventsift.pipeline.model import Model
+from eventsift.pipeline.scoring import missing_rows, prepare
 from eventsift.tables import listing
 
 

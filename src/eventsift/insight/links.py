@@ -12,8 +12,8 @@ from eventsift.featurize.engine.frames import ROW
 from eventsift.pipeline.history import History
 from eventsift.tables import LABEL, TIME, Column, Layout, is_positive, sample_by_key
 
-LARGEST_CROWD = 500
-_MOST_PER_ENTITY = 60  # Of its rarest values. The cost is quadratic in this, and in nothing else.
+MAX_CROWD = 500
+_MAX_PER_ENTITY = 60  # Each keeps this many of its rarest values. The cost is quadratic in it.
 _EVENTS_PER_MOMENT = 2
 _SAMPLE = 100_000
 
@@ -39,7 +39,7 @@ class Log:
             raise InputError(f"--entity {entity}: the model has kept only the columns {kept}.")
         own = layout.events if in_log else layout.rows
         names = [name for name, column in own.items() if column.role in ("id", "text")]
-        names += [name for name, column in own.items() if _fine(column, table, entity)]
+        names += [name for name, column in own.items() if _is_fine_grained(column, table, entity)]
         names += [layout.counterpart] if in_log and layout.counterpart else []
         keys = (entity, layout.id, layout.event_id)
         usable = [n for n in dict.fromkeys(names) if n in table.columns and n not in keys]
@@ -50,7 +50,7 @@ class Log:
         return TIME in self.table.columns
 
 
-def _fine(column: Column, table: pl.DataFrame, entity: str) -> bool:
+def _is_fine_grained(column: Column, table: pl.DataFrame, entity: str) -> bool:
     """Whether a category has values enough to single out a few entities, as in a small log."""
     if column.role != "category" or column.name not in table.columns:
         return False
@@ -69,7 +69,7 @@ def known_labels(history: History, entity: str) -> pl.DataFrame:
 
 def crowd_limit(entities: int, given: int | None) -> int:
     """The most holders that a value may have and still be a link."""
-    return given or min(LARGEST_CROWD, max(entities // 5, 10))
+    return given or min(MAX_CROWD, max(entities // 5, 10))
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +94,7 @@ class Links:
             tokens[-1] = _moments(table[TIME].to_numpy())
         parts = [_shared(events, token, limit, place) for place, token in tokens.items()]
         held = pl.concat(parts or [_shared(events.clear(), digests[:0], limit, 0)])
-        rarest = pl.int_range(pl.len()).over("entity", "moment") < _MOST_PER_ENTITY
+        rarest = pl.int_range(pl.len()).over("entity", "moment") < _MAX_PER_ENTITY
         held = (
             held.sort("holders", "column", "token", "entity")
             .with_columns(moment=pl.col("column") < 0)

@@ -8,10 +8,10 @@ from typing import Literal, Self
 from eventsift.featurize.specs import KINDS, Node, Spec
 from eventsift.featurize.wording import (
     describer_for,
+    extra_keys,
     is_flag,
     is_hourly_rate,
     logged_input,
-    narrowing,
     same_unit_input,
 )
 from eventsift.tables import TIME, Clock, Layout
@@ -91,7 +91,7 @@ def unit_of(node: Node, layout: Layout) -> Unit:
         case Spec("ratio", (Spec("most", (Spec("count"),)), Spec("count"))), _:
             return "share"
         case Spec("ratio", (Spec("count") as top, Spec("count") as whole)), _:
-            part = narrowing(top, whole.by) or (top.by == whole.by and top.over)
+            part = extra_keys(top, whole.by) or (top.by == whole.by and top.over)
             return "share" if part else "number"
     return "number"
 

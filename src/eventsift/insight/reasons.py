@@ -8,8 +8,8 @@ import polars as pl
 
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.specs import formula
+from eventsift.insight.feature_values import shown_values, typical_values
 from eventsift.insight.phrases import Phrase
-from eventsift.insight.readings import shown_values, typical_values
 from eventsift.learners import Dataset
 from eventsift.learners.targets import log_odds
 from eventsift.pipeline.batch import Batch
@@ -17,7 +17,7 @@ from eventsift.pipeline.model import Model
 from eventsift.pipeline.results import scores_table
 from eventsift.progress import steps
 
-_AT_ONCE = 500
+_CHUNK_ROWS = 500
 
 
 class Explainer:
@@ -72,8 +72,8 @@ class Explainer:
         scores = self.ensemble.scores(rows)
         places = np.zeros((len(rows), min(count, len(values))), np.intp)
         effects, asked = np.full(places.shape, np.nan), np.flatnonzero(scores >= least)
-        for start in steps(range(0, len(asked), _AT_ONCE), "Explaining"):
-            some = asked[start : start + _AT_ONCE]
+        for start in steps(range(0, len(asked), _CHUNK_ROWS), "Explaining"):
+            some = asked[start : start + _CHUNK_ROWS]
             places[some], effects[some] = self._strongest(rows.take(some), scores[some], count)
         columns = [pl.Series("score", scores)]
         for rank in range(places.shape[1]):

@@ -4,12 +4,12 @@ import numpy as np
 import polars as pl
 
 from eventsift.errors import InputError
-from eventsift.insight.grouping import find_rings
-from eventsift.insight.held import batch_of, rows_about, with_events
 from eventsift.insight.links import Links, Log, known_labels
+from eventsift.insight.ring_detection import find_rings
+from eventsift.insight.stored_rows import batch_of, rows_about, with_events
 from eventsift.options import Rings
-from eventsift.pipeline.batches import warn_of_missing_rows
 from eventsift.pipeline.model import Model
+from eventsift.pipeline.scoring import warn_of_missing_rows
 from eventsift.tables import is_positive
 
 _SHOWN_VALUES = 6

@@ -8,9 +8,9 @@ from eventsift.featurize.engine.digests import find_sorted
 from eventsift.featurize.engine.frames import ROW, UNIT
 from eventsift.options import Evaluate, UpdateOptions
 from eventsift.pipeline.batch import Batch
-from eventsift.pipeline.batches import prepare
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.preparing import describes_entities
+from eventsift.pipeline.scoring import prepare
 from eventsift.pipeline.summary import decisions, measurement, number, plain
 from eventsift.progress import warn
 from eventsift.result_types import Evaluation

@@ -11,10 +11,10 @@ from eventsift.featurize.engine.frames import Frame
 from eventsift.keywords import argument, takes
 from eventsift.options import ModelOrFolder, Path, Predict, ScoringOptions, Table
 from eventsift.pipeline import results
-from eventsift.pipeline.batches import prepare
 from eventsift.pipeline.folder import read_model, save_model
 from eventsift.pipeline.given_features import as_column
 from eventsift.pipeline.model_parts import ModelParts
+from eventsift.pipeline.scoring import prepare
 from eventsift.pipeline.summary import as_text
 from eventsift.tables import check_output, write_table
 

@@ -11,6 +11,7 @@ from eventsift.featurize.engine.frames import HELD, ROW, Frame
 from eventsift.featurize.engine.labelled_entities import LabelledEntities
 from eventsift.featurize.engine.labels import LabelAvailability
 from eventsift.featurize.families import SearchContext
+from eventsift.options import TaskOptions
 from eventsift.pipeline.history import (
     History,
     counted_once,
@@ -113,7 +114,7 @@ def describes_entities(layout: Layout) -> bool:
     return bool(layout.events_entity and not layout.group and not layout.rows_time)
 
 
-def label_delay(options: FitOptions, layout: Layout) -> int | None:
+def label_delay(options: TaskOptions, layout: Layout) -> int | None:
     if options.label_delay is None:
         return None
     if not (layout.rows_time and layout.clock):

@@ -15,7 +15,7 @@ _SAMPLE = 50_000
 _CATEGORIES, _VALUES = 12, 8
 
 
-def understood(model: Model, layout: Layout, history: History) -> dict[str, Any]:
+def column_summary(model: Model, layout: Layout, history: History) -> dict[str, Any]:
     """`layout` and `history` may have columns that the model did not keep."""
     labelled = history.rows.select(ROW, LABEL).with_row_index().drop_nulls(LABEL)
     rows = history.rows[sample_by_key(labelled, labelled[ROW], _SAMPLE)["index"]]

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from eventsift.featurize.specs import formula
+from eventsift.insight.feature_values import FeatureValues, median_or_mode
 from eventsift.insight.phrases import Phrase
-from eventsift.insight.readings import Readings, middle
 from eventsift.pipeline.model import Model
 
 _BINS = 8
@@ -16,7 +16,7 @@ _SHORT = {"millisecond": " ms", "second": " s", "minute": " min", "hour": " h", 
 _SHORT["time"] = "\N{MULTIPLICATION SIGN}"
 
 
-def feature_rows(model: Model, readings: Readings | None) -> list[dict[str, Any]]:
+def feature_rows(model: Model, values: FeatureValues | None) -> list[dict[str, Any]]:
     nodes = {formula(node): node for node in model.ensemble.recipe.inputs.tree_columns}
     rows = []
     for place, feature in enumerate(model.summary["features"]):
@@ -24,8 +24,8 @@ def feature_rows(model: Model, readings: Readings | None) -> list[dict[str, Any]
         if (node := nodes.get(feature["spec"])) is not None:
             phrase = Phrase.of(node, model.layout)
             row["sentence"] = phrase.sentence
-            if readings and place < _CHARTED:
-                row |= _by_class(readings.values[node], readings.positive, phrase)
+            if values and place < _CHARTED:
+                row |= _by_class(values.by_input[node], values.positive, phrase)
         rows.append(row)
     return rows
 
@@ -44,7 +44,7 @@ def _by_class(values: pl.Series, positive: np.ndarray, phrase: Phrase) -> dict[s
         for name, about, inside in bins
         if inside.any()
     ]
-    middles = [phrase.value(middle(one)) for one in classes]
+    middles = [phrase.value(median_or_mode(one)) for one in classes]
     return {"bins": shares, "middles": None if values.dtype == pl.String else middles}
 
 

@@ -3,19 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-from eventsift.insight.readings import Readings
+from eventsift.insight.feature_values import FeatureValues
 from eventsift.pipeline.history import History
 from eventsift.pipeline.model import Model
 from eventsift.report import performance, verdict
 from eventsift.report.charts import Chart
-from eventsift.report.columns import understood
+from eventsift.report.columns import column_summary
 from eventsift.report.features import feature_rows
 from eventsift.report.held_out import held_history, scored_of, times_of
 from eventsift.report.rendering import render
 from eventsift.selection.study import Study
 from eventsift.validation.metrics import Metric, Scored
 
-_RUNGS = {
+_BASELINE_TITLES = {
     "ctr": "The item's label rate",
     "als": "The user's taste (ALS)",
     "ctr_blend": "A blend of label rates",
@@ -24,24 +24,24 @@ _RUNGS = {
 
 def add_report(model: Model, study: Study | None = None, trained_on: Study | None = None) -> None:
     """Give a new model its report, and the typical values that its reasons will quote."""
-    readings = None
+    values = None
     if study is not None:
-        readings = Readings.at_fit(model, trained_on or study)
-        model.summary["typical"] = readings.typical()
-    model.report = fit_page(model, study, readings)
+        values = FeatureValues.at_fit(model, trained_on or study)
+        model.summary["typical"] = values.typical()
+    model.report = fit_page(model, study, values)
 
 
-def fit_page(model: Model, study: Study | None = None, readings: Readings | None = None) -> str:
+def fit_page(model: Model, study: Study | None = None, values: FeatureValues | None = None) -> str:
     """Without the study, there is less to say of features and of columns that were not kept."""
     summary, layout = model.summary, model.layout
     metric, scored, times = Metric.parse(summary["metric"]), scored_of(model), times_of(model)
-    features = feature_rows(model, readings)
+    features = feature_rows(model, values)
     if study is None:
-        data = understood(model, layout, held_history(model))
+        data = column_summary(model, layout, held_history(model))
     else:
         events = study.engine.events
         whole = History(study.engine.rows.table, None if events is None else events.table)
-        data = understood(model, study.layout, whole)
+        data = column_summary(model, study.layout, whole)
     measurable = scored.groups is not None or not model.task.ranks
     over_time = []
     if times and measurable:
@@ -77,7 +77,7 @@ def _measured(model: Model, result: Mapping[str, Any], scored: Scored) -> dict[s
     if (threshold := model.ensemble.recipe.threshold) is not None:
         calibrated = not model.options["positives_only"]
         return common | {"ladder": None} | performance.classification(scored, threshold, calibrated)
-    rungs = {_RUNGS.get(name, name): v for name, v in result.get("baselines", {}).items()}
+    rungs = {_BASELINE_TITLES.get(name, name): v for name, v in result.get("baselines", {}).items()}
     rungs = dict(sorted(rungs.items(), key=lambda rung: rung[1] or 0))
     ladder = {"A random order": result["chance"], **rungs, "This model": result["estimate"]}
     charts = [] if scored.groups is None else [performance.by_group_size(scored, metric)]

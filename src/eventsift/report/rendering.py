@@ -18,12 +18,12 @@ from eventsift.tables.files.writing import check_folder_of
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-_LONGEST_TEXT = 600  # One huge cell must not make a huge page.
+_MAX_TEXT = 600  # One huge cell must not make a huge page.
 
 
 def _shortened(value: Any) -> Any:
-    if isinstance(value, str) and not isinstance(value, Markup) and len(value) > _LONGEST_TEXT:
-        return value[: _LONGEST_TEXT - 1] + "…"
+    if isinstance(value, str) and not isinstance(value, Markup) and len(value) > _MAX_TEXT:
+        return value[: _MAX_TEXT - 1] + "…"
     return value
 
 

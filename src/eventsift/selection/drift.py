@@ -16,9 +16,9 @@ from eventsift.selection.inputs import Inputs
 from eventsift.tables import Column, sample_by_content
 from eventsift.validation.metrics import Metric, Scored, roc_curve
 
-_WORTHWHILE = 0.005  # The fall in AUC for which a repair is kept.
+_MIN_AUC_FALL = 0.005  # The fall in AUC for which a repair is kept.
 _TRIES = 4  # Columns tried at each step.
-_FEWEST_ROWS = 20
+_MIN_ROWS = 20
 _PARAMS: dict[str, dict[str, Any]] = {"lightgbm": {"learning_rate": 0.2, "rounds": 80}}
 
 
@@ -52,7 +52,7 @@ class Drift:
 
 
 @dataclass(frozen=True, eq=False)
-class _Verdict:
+class _Classification:
     scored: Scored
     auc: float
     shares: dict[str, float]  # Of each column in the classifier's scores, greatest first.
@@ -64,51 +64,51 @@ class Adversary:
         tables: tuple[pl.DataFrame, pl.DataFrame],
         columns: list[Column],
         setup: Setup,
-        most_rows: int,
+        max_rows: int,
         classifier: str = "lightgbm",
     ) -> None:
         self.columns = {column.name: column for column in columns if column.role != "set"}
-        self.sizes = [min(table.height, most_rows) for table in tables]
+        self.sizes = [min(table.height, max_rows) for table in tables]
         own = (pl.DataFrame([table[name] for name in self.columns]) for table in tables)
-        drawn = [sample_by_content(table, most_rows, setup.seed) for table in own]
+        drawn = [sample_by_content(table, max_rows, setup.seed) for table in own]
         self.frame = Frame(pl.concat(drawn, how="diagonal"))
         self.engine = Engine(self.frame, threads=setup.threads)
         self.side = np.repeat([0.0, 1.0], self.sizes).astype(np.float32)
         self.classifier, self.setup = classifier, setup
 
-    def examine(self, most_repairs: int) -> Drift | None:
+    def examine(self, max_repairs: int) -> Drift | None:
         """None if there is too little to compare."""
-        if not self.columns or min(self.sizes) < _FEWEST_ROWS:
+        if not self.columns or min(self.sizes) < _MIN_ROWS:
             return None
-        readings: dict[str, Node | None] = {name: name for name in self.columns}
-        first = verdict = self._classify(readings)
+        inputs_of: dict[str, Node | None] = {name: name for name in self.columns}
+        first = result = self._classify(inputs_of)
         if not self._drifts(first):
             return Drift(first.auc, False, roc_curve(first.scored))
         repairs: list[Repair] = []
         telling: dict[str, float] = {}
-        while len(repairs) < most_repairs and self._drifts(verdict):
+        while len(repairs) < max_repairs and self._drifts(result):
             # One column can hide all others, so those found after a repair are telling too.
-            leader = next(iter(verdict.shares))
-            telling.setdefault(leader, verdict.shares[leader])
-            if not (step := self._repair(readings, verdict)):
+            leader = next(iter(result.shares))
+            telling.setdefault(leader, result.shares[leader])
+            if not (step := self._repair(inputs_of, result)):
                 break
             repair, after = step
-            telling.setdefault(repair.column, verdict.shares[repair.column])
-            readings[repair.column], verdict = repair.replacement, after
+            telling.setdefault(repair.column, result.shares[repair.column])
+            inputs_of[repair.column], result = repair.replacement, after
             repairs.append(repair)
-        rest = verdict.shares if self._drifts(verdict) else {}
+        rest = result.shares if self._drifts(result) else {}
         telling |= {n: s for n, s in rest.items() if s >= 0.03 and n not in telling}
         evidence = [self._evidence(name, share) for name, share in list(telling.items())[:12]]
         return Drift(first.auc, True, roc_curve(first.scored), evidence, repairs)
 
-    def _drifts(self, verdict: _Verdict) -> bool:
-        sizes = np.maximum(np.bincount(verdict.scored.positive, minlength=2), 1)
-        return bool(verdict.auc > 0.5 + max(0.03, 4 * np.sqrt((1 / sizes).sum() / 12)))
+    def _drifts(self, result: _Classification) -> bool:
+        sizes = np.maximum(np.bincount(result.scored.positive, minlength=2), 1)
+        return bool(result.auc > 0.5 + max(0.03, 4 * np.sqrt((1 / sizes).sum() / 12)))
 
-    def _classify(self, readings: dict[str, Node | None]) -> _Verdict:
+    def _classify(self, inputs_of: dict[str, Node | None]) -> _Classification:
         numbers: dict[Node, str] = {}
         keys: dict[Node, str] = {}
-        for name, node in readings.items():
+        for name, node in inputs_of.items():
             if node is None:
                 continue
             is_text = isinstance(self.engine.value(node, self.frame), pl.Series)
@@ -137,32 +137,32 @@ class Adversary:
             shares[name] += float(pull)
         total = sum(shares.values()) or 1
         ranked = {name: shares[name] / total for name in sorted(shares, key=lambda n: -shares[n])}
-        return _Verdict(scored, float(np.nan_to_num(Metric("auc")(scored), nan=0.5)), ranked)
+        return _Classification(scored, float(np.nan_to_num(Metric("auc")(scored), nan=0.5)), ranked)
 
     def _repair(
-        self, readings: dict[str, Node | None], verdict: _Verdict
-    ) -> tuple[Repair, _Verdict] | None:
-        suspects = [n for n, share in verdict.shares.items() if readings[n] == n and share > 0.05]
+        self, inputs_of: dict[str, Node | None], result: _Classification
+    ) -> tuple[Repair, _Classification] | None:
+        suspects = [n for n, share in result.shares.items() if inputs_of[n] == n and share > 0.05]
         for name in suspects[:_TRIES]:
-            for action, replacement in self._remedies(name):
-                after = self._classify(readings | {name: replacement})
-                # A clock goes even if a second clock keeps the AUC at 1.
-                if replacement is None or after.auc <= verdict.auc - _WORTHWHILE:
+            for action, replacement in self._candidate_repairs(name):
+                after = self._classify(inputs_of | {name: replacement})
+                # A time or counter is dropped even if a second one keeps the AUC at 1.
+                if replacement is None or after.auc <= result.auc - _MIN_AUC_FALL:
                     return Repair(name, action, after.auc, replacement), after
         return None
 
-    def _remedies(self, name: str) -> Iterator[tuple[str, Spec | None]]:
+    def _candidate_repairs(self, name: str) -> Iterator[tuple[str, Spec | None]]:
         column = self.columns[name]
         if column.numeric or column.role in ("number", "time"):
             values = self.engine.numbers(name, self.frame)
             early, late = (v[~np.isnan(v)] for v in np.split(values, self.sizes[:1]))
-            if min(len(early), len(late)) < _FEWEST_ROWS:
+            if min(len(early), len(late)) < _MIN_ROWS:
                 return
             (low, high), spread = np.quantile(early, [0.02, 0.98]), np.nanstd(values)
             outside = np.mean((late < low) | (late > high))
             if outside > (0.2 if column.role == "time" else 0.8) and len(np.unique(values)) > 2:
                 yield "drop", None
-            elif spread > 0 and not column.numeric:  # Rounding a code would merge strangers.
+            elif spread > 0 and not column.numeric:  # Rounding would merge unrelated codes.
                 step = float(10.0 ** np.floor(np.log10(spread)))
                 yield "coarsen", make("coarse", name, arg=step)
             return

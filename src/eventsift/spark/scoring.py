@@ -11,12 +11,12 @@ from eventsift.featurize.specs import Node
 from eventsift.featurize.staged.values import Worker
 from eventsift.options import Predict, ScoringOptions
 from eventsift.pipeline import results
-from eventsift.pipeline.batches import replay
 from eventsift.pipeline.given_features import as_column
 from eventsift.pipeline.large.backend import Partitions
 from eventsift.pipeline.large.merging import ORIGIN, in_input_order, typed_keys
 from eventsift.pipeline.large.scoring import open_scored
 from eventsift.pipeline.model import Model
+from eventsift.pipeline.scoring import replay
 from eventsift.spark.backend import SparkBackend
 from eventsift.spark.session import opened
 from eventsift.spark.shipping import Shipped

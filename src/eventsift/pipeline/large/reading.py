@@ -10,6 +10,7 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import ROW
 from eventsift.featurize.shape import EVENTS, ROWS
+from eventsift.options import LearnerOptions
 from eventsift.pipeline.history import identify_events, sorted_by_content
 from eventsift.pipeline.large.backend import (
     Backend,
@@ -107,7 +108,7 @@ def profile(inputs: dict[str, Input], options: FitOptions, backend: Backend) -> 
     return Tables.of(replace(files, raw=few), test, options)
 
 
-def _check_possible(options: FitOptions, size: int, limit: int) -> None:
+def _check_possible(options: LearnerOptions, size: int, limit: int) -> None:
     if options.pseudo_labels or "gnn" in options.models:
         what = "--pseudo-labels" if options.pseudo_labels else "The learner 'gnn'"
         raise InputError(

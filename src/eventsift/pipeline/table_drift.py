@@ -1,4 +1,4 @@
-"""`drift`: two tables side by side, and the same two repaired."""
+"""`drift`: compares two tables, and repairs the columns in which they differ."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -27,8 +27,8 @@ from eventsift.tables import (
     read_table,
 )
 
-_MOST_ROWS = 40_000
-_MOST_REPAIRS = 6
+_MAX_ROWS = 40_000
+_MAX_REPAIRS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,8 +83,8 @@ def compare(train: Source, options: DriftOptions) -> Comparison:
     others = layout.read_rows(second, sides, labelled=False)[0]
     columns = [layout.rows[name] for name in in_order(layout.rows)]
     setup = Setup(options.seed, thread_count(options.threads))
-    adversary = Adversary((rows, others), columns, setup, _MOST_ROWS, options.models)
-    if (drift := adversary.examine(_MOST_REPAIRS)) is None:
+    adversary = Adversary((rows, others), columns, setup, _MAX_ROWS, options.models)
+    if (drift := adversary.examine(_MAX_REPAIRS)) is None:
         raise InputError("There is too little to compare: each table needs 20 rows and a column.")
     return Comparison(drift, skipped, layout, (first, second), (rows, others))
 

@@ -10,17 +10,20 @@ from scipy import sparse
 
 from eventsift.insight.links import Links
 
-SMALLEST = 3
-_SUSPECT = 8.0  # The evidence that makes a value the core of a ring.
-_MOST_DOUBT = 2.0  # Rings that the model has missed, or that take their time, must still show.
-_BAD_SHARE = 0.9  # Of the members of a bad ring.
+MIN_RING_SIZE = 3
+_CORE_EVIDENCE = 8.0  # From this much evidence, a value is the core of a ring.
+# Low scores or loose timing count against a value by at most this, so that a ring still shows if
+# the model has missed it or its members act slowly.
+_MAX_COUNTER_EVIDENCE = 2.0
+_BAD_SHARE = 0.9  # The share of a ring's members that are assumed to be bad.
 _TIGHTNESS = (8.0, 60.0, 600.0)  # How many times closer than by chance those in step may be.
 _SECOND_LINK = 4.5  # The evidence of each further value that an entity shares with a ring.
 _FIRST_LINK = -1.6  # Below 0, since a bystander's score has already risen with the shared value.
-_DOUBTERS = 3  # Imagined holders on each side, which steady the purity of a small value.
-_SELDOM = 0.1  # Where fewer entities than this share a value as widely, sharing alone is a link,
-_TELLING = (5, 50)  # in a group larger than a household and smaller than a crowd.
-_APART = 0.01  # Of the log. Moments closer than this may be one visit.
+_PURITY_PRIOR = 3  # Pseudo-counts of members and of bystanders, for a value with few holders.
+# Sharing alone is a link if under this share of entities have so widely held a value of the column,
+# and the group is larger than a household and smaller than a crowd.
+_RARE_SHARE, _RARE_LINK_SIZES = 0.1, (5, 50)
+_MIN_VISIT_GAP = 0.01  # Moments closer than this share of the log may belong to one visit.
 
 
 def find_rings(links: Links, risk: np.ndarray, timed: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -32,25 +35,31 @@ def find_rings(links: Links, risk: np.ndarray, timed: bool) -> tuple[pl.DataFram
     holds = sparse.csr_array((np.ones(len(held)), (values, entities)), (count, len(links.ids)))
     moment = links.values["column"].to_numpy() < 0
     pairs = _overlaps(holds, moment, links.values["when"].to_numpy())
-    pairs = _without_routine(pairs, links.values)
+    pairs = _without_implied(pairs, links.values)
     base = float(np.clip(risk.mean(), 1e-4, 0.5)) if len(risk) else 0.5
 
     overlap = np.zeros(count)
     np.maximum.at(overlap, pairs["a"].to_numpy(), pairs["surprise"].to_numpy())
     # The model has seen the value too, so its holders' scores are far from independent.
     sizes = holds.sum(axis=1)
-    risky = holds @ _risk_evidence(risk, base, _BAD_SHARE) * np.sqrt(SMALLEST / sizes)
+    risky = holds @ _risk_evidence(risk, base, _BAD_SHARE) * np.sqrt(MIN_RING_SIZE / sizes)
     known = (risk == 0) | (risk == 1)  # Labels are independent, and may be all that shows.
     by_labels = holds @ np.where(known, _risk_evidence(risk, base, _BAD_SHARE), 0)
-    risky = np.maximum(np.where(by_labels > 0, np.maximum(risky, by_labels), risky), -_MOST_DOUBT)
-    in_step = np.maximum(_step_evidence(links), -_MOST_DOUBT) if timed else 0
+    risky = np.maximum(
+        np.where(by_labels > 0, np.maximum(risky, by_labels), risky), -_MAX_COUNTER_EVIDENCE
+    )
+    in_step = np.maximum(_step_evidence(links), -_MAX_COUNTER_EVIDENCE) if timed else 0
     rarity = links.values["rarity"].to_numpy()
-    telling = (rarity > -np.log(_SELDOM)) & (sizes >= _TELLING[0]) & (sizes <= _TELLING[1])
-    telling &= links.values["private"].to_numpy() & ~moment
-    evidence = np.where(telling, np.inf, overlap + risky + in_step + rarity)
-    held = held.with_columns(telling=telling[values], moment=moment[values])
-    # To meet once is chance, however risky those who meet.
-    suspect = (np.where(moment, overlap, evidence) >= _SUSPECT) & (sizes >= SMALLEST)
+    rare_link = (
+        (rarity > -np.log(_RARE_SHARE))
+        & (sizes >= _RARE_LINK_SIZES[0])
+        & (sizes <= _RARE_LINK_SIZES[1])
+    )
+    rare_link &= links.values["private"].to_numpy() & ~moment
+    evidence = np.where(rare_link, np.inf, overlap + risky + in_step + rarity)
+    held = held.with_columns(rare_link=rare_link[values], moment=moment[values])
+    # Acting in the same moment once may be chance, so a moment counts only by its overlaps.
+    suspect = (np.where(moment, overlap, evidence) >= _CORE_EVIDENCE) & (sizes >= MIN_RING_SIZE)
 
     a, b = pairs["a"].to_numpy(), pairs["b"].to_numpy()
     tied = suspect[a] & suspect[b] & pairs["close"].to_numpy()
@@ -78,7 +87,8 @@ def _step_evidence(links: Links) -> np.ndarray:
     gap = pl.col("when").diff().over("value") * pl.len().over("value")
     gaps = links.held.sort("value", "when").select("value", gap=gap).drop_nulls()
     gaps = gaps.with_columns(column=links.values["column"].gather(gaps["value"]))
-    # Everyone on a short-lived value, such as an auction, is in step. Its column sets the pace.
+    # Everyone on a short-lived value, such as an auction, is in step. So gaps are measured against
+    # those that are usual in the value's column.
     usual = (pl.median("gap") / np.log(2)).clip(upper_bound=1)
     pace = pl.when(pl.len() >= 200).then(usual).otherwise(1).over("column")
     scaled = gaps.select((pl.col("gap") / pace).fill_nan(1)).to_series().to_numpy()
@@ -97,7 +107,7 @@ def _overlaps(holds: sparse.csr_array, moment: np.ndarray, when: np.ndarray) -> 
     for rows in np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(piece)) + 1):
         common = (holds[rows] @ holders).tocoo()
         a, b = rows[common.row], common.col
-        one_visit = moment[a] & moment[b] & (np.abs(when[a] - when[b]) < _APART)
+        one_visit = moment[a] & moment[b] & (np.abs(when[a] - when[b]) < _MIN_VISIT_GAP)
         kept = (common.data > 1) & (a != b) & (moment[a] == moment[b]) & ~one_visit
         parts.append((a[kept], b[kept], common.data[kept]))
     a, b, both = map(np.concatenate, zip(*parts, strict=True))
@@ -105,21 +115,21 @@ def _overlaps(holds: sparse.csr_array, moment: np.ndarray, when: np.ndarray) -> 
     surprise = -poisson.logpmf(both, expected) - np.log(max(len(sizes), 1))
     close = both >= 0.15 * np.sqrt(sizes[a] * sizes[b])
     # Two who share a home and a phone are a couple, so it takes three to be evidence.
-    counts = (both >= SMALLEST) & (both >= 0.2 * sizes[a]) & (both > expected)
+    counts = (both >= MIN_RING_SIZE) & (both >= 0.2 * sizes[a]) & (both > expected)
     return pl.DataFrame(
         {"a": a, "b": b, "surprise": np.where(counts, np.maximum(surprise, 0), 0), "close": close}
     )
 
 
-def _without_routine(pairs: pl.DataFrame, values: pl.DataFrame) -> pl.DataFrame:
+def _without_implied(pairs: pl.DataFrame, values: pl.DataFrame) -> pl.DataFrame:
     """Where one column implies another, as an address does its provider, overlap says nothing."""
-    eligible = (pl.col("holders") >= SMALLEST).sum().over("column")
+    eligible = (pl.col("holders") >= MIN_RING_SIZE).sum().over("column")
     values = values.with_columns(eligible=eligible)
     own, other = values[pairs["a"]], values[pairs["b"]]
     pairs = pairs.with_columns(own["column"], own["eligible"], other=other["column"])
     overlapping = pl.col("a").filter(pl.col("surprise") > 0).n_unique().over("column", "other")
-    routine = (overlapping > pl.col("eligible") / 2) & (overlapping > 50)
-    return pairs.with_columns(surprise=pl.col("surprise") * ~routine)
+    implied = (overlapping > pl.col("eligible") / 2) & (overlapping > 50)
+    return pairs.with_columns(surprise=pl.col("surprise") * ~implied)
 
 
 def _members(
@@ -131,7 +141,7 @@ def _members(
     found = (
         held.join(values, on="value")
         .group_by("ring", "entity")
-        .agg(when.min(), pl.min("value"), pl.max("telling"), links=pl.len() - pl.max("moment"))
+        .agg(when.min(), pl.min("value"), pl.max("rare_link"), links=pl.len() - pl.max("moment"))
         .filter(pl.col("links") > 0)  # One moment in common is no link.
         .sort("ring", "when", "entity")
         .with_columns(gap=2 * nearest * pl.len().over("ring"))
@@ -139,7 +149,7 @@ def _members(
     found = found.with_columns(risk=risk[found["entity"].to_numpy()])
     among = found.select((2 * pl.mean("risk")).over("ring")).to_series().to_numpy()
     odds = _risk_evidence(found["risk"].to_numpy(), base, np.clip(among, base, 0.97))
-    odds += _SECOND_LINK * (found["links"].to_numpy() - 1.0 + found["telling"].to_numpy())
+    odds += _SECOND_LINK * (found["links"].to_numpy() - 1.0 + found["rare_link"].to_numpy())
     if timed:  # Only a ring that acts in step can tell its bystanders by their timing.
         steps = found.select("ring", step=_closeness(found["gap"].to_numpy()))
         odds += steps.select(pl.col("step") * (pl.sum("step") > 0).over("ring"))["step"].to_numpy()
@@ -149,13 +159,13 @@ def _members(
         .filter(pl.col("odds") > 0)
         .sort("odds", "ring", descending=True)
         .unique("entity", keep="first")
-        .filter(pl.len().over("ring") >= SMALLEST)
+        .filter(pl.len().over("ring") >= MIN_RING_SIZE)
         .select("ring", "entity")
     )
 
 
 def _with_purity(odds: np.ndarray, found: pl.DataFrame, held: pl.DataFrame) -> np.ndarray:
-    """Add what each one's value is worth, which is much if its other holders are members."""
+    """Raise the odds of an entity if the other holders of its value are likely members too."""
     held = held.join(found.with_row_index("place"), on=["ring", "entity"]).sort("place", "value")
     places, values = held["place"].to_numpy(), held["value"].to_numpy()
     own = found["value"].to_numpy()
@@ -163,7 +173,7 @@ def _with_purity(odds: np.ndarray, found: pl.DataFrame, held: pl.DataFrame) -> n
     for _ in range(4):
         member = 0.5 + 0.5 * np.tanh((odds + prior) / 2)
         members = np.bincount(values, member[places])[own] - member
-        prior = _FIRST_LINK + np.log((members + _DOUBTERS) / (others - members + _DOUBTERS))
+        prior = _FIRST_LINK + np.log((members + _PURITY_PRIOR) / (others - members + _PURITY_PRIOR))
     return odds + prior
 
 

@@ -41,8 +41,8 @@ def rows_about(model: Model, history: History, entity: str, ids: pl.Series) -> p
     if entity not in rows.columns:
         raise InputError(f"--entity {entity}: the model scores rows, and they lack that column.")
     rows = rows.filter(rows[entity].is_in(ids.implode()))
-    strangers = ids.filter(~ids.is_in(rows[entity].implode()))
-    if not (describes_entities(layout) and entity == layout.entity and len(strangers)):
+    log_only = ids.filter(~ids.is_in(rows[entity].implode()))
+    if not (describes_entities(layout) and entity == layout.entity and len(log_only)):
         return rows
-    bare = identify_rows(layout, layout.entity_rows(strangers, model.sides))
+    bare = identify_rows(layout, layout.entity_rows(log_only, model.sides))
     return pl.concat([rows, bare.with_columns(pl.lit(False).alias(HELD)).select(rows.columns)])

@@ -1,4 +1,4 @@
-"""From the files of a command that scores to a batch."""
+"""Reads the files of a command that scores, checks them, and makes a batch of them."""
 
 from collections.abc import Iterator
 from dataclasses import replace

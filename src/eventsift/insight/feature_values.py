@@ -36,8 +36,8 @@ def shown_values(engine: Engine, keys: Sequence[Node], frame: Frame) -> list[pl.
 
 
 @dataclass(frozen=True, eq=False)
-class Readings:
-    values: dict[Node, pl.Series]  # In the order of the trees' columns.
+class FeatureValues:
+    by_input: dict[Node, pl.Series]  # In the order of the trees' columns.
     positive: np.ndarray
 
     @classmethod
@@ -62,10 +62,12 @@ class Readings:
         return cls(dict(zip(model.ensemble.recipe.inputs.tree_columns, columns, strict=True)), hit)
 
     def typical(self) -> Typical:
-        return {formula(n): middle(v.filter(~self.positive)) for n, v in self.values.items()}
+        return {
+            formula(n): median_or_mode(v.filter(~self.positive)) for n, v in self.by_input.items()
+        }
 
 
-def middle(values: pl.Series) -> float | str | None:
+def median_or_mode(values: pl.Series) -> float | str | None:
     """The median, or the commonest text."""
     known = values.drop_nulls().sort()
     if not len(known):
@@ -73,7 +75,7 @@ def middle(values: pl.Series) -> float | str | None:
     if known.dtype != pl.String:
         return float(known[len(known) // 2])
     commonest = known.mode().sort()[0]
-    # An id that few rows have is typical of nothing, and would only name a bystander.
+    # A value that few rows have is not typical, and quoting it would name an unrelated entity.
     return commonest if (known == commonest).sum() >= len(known) / 5 else None
 
 
@@ -83,4 +85,4 @@ def typical_values(model: Model) -> Typical:
         return model.summary["typical"]
     if model.state.outside or not model.state.history.rows[LABEL].count():
         return {}
-    return Readings.of_history(model).typical()
+    return FeatureValues.of_history(model).typical()
