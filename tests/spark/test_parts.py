@@ -28,7 +28,7 @@ def test_members_follow_their_features_when_one_is_left_out():
 
 
 def test_a_cluster_that_is_still_starting_gets_tasks_for_the_data():
-    assert [tasks_for(partitions, cores=1) for partitions in (1, 8, 100, 8000)] == [1, 8, 28, 1000]
+    assert [tasks_for(partitions, cores=1) for partitions in (1, 8, 100, 8000)] == [1, 4, 14, 1000]
 
 
 def test_xgboost_tells_every_group_apart():

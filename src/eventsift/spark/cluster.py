@@ -67,7 +67,7 @@ def tasks_for(partitions: int, cores: int) -> int:
     The number follows the data, since a cluster that is still starting reports few cores. It grows
     more slowly than the data, since every task sends a block to every other.
     """
-    wanted = max(math.isqrt(_PARTITIONS_A_TASK * partitions), partitions // _PARTITIONS_A_TASK)
+    wanted = max(math.isqrt(2 * partitions), partitions // _PARTITIONS_A_TASK)
     return min(partitions, max(wanted, cores))
 
 

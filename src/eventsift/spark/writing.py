@@ -85,12 +85,15 @@ class Destination:
             stream.close()
 
 
-def as_frame(partitions: Partitions) -> DataFrame:
-    """The partitions of one table as ordinary Spark rows."""
-    blocks = on_spark(partitions)
-    if (first := blocks.blocks.select("data").head()) is None:
+def _first_block(partitions: Partitions) -> pl.DataFrame:
+    if (first := on_spark(partitions).blocks.select("data").head()) is None:
         raise InputError("There are no rows to work on. Give a table with at least one.")
-    like = unpack(first[0])
+    return unpack(first[0])
+
+
+def as_frame(partitions: Partitions, like: pl.DataFrame | None = None) -> DataFrame:
+    """One table as ordinary Spark rows. Without `like`, its first block gives the columns."""
+    like = _first_block(partitions) if like is None else like
     names, schema = like.columns, from_arrow_schema(_for_spark(like).schema, True)
     expected = to_arrow_schema(schema, timezone="UTC")
 
@@ -99,7 +102,7 @@ def as_frame(partitions: Partitions) -> DataFrame:
             for _, table in received:
                 yield from _for_spark(table).cast(expected).to_batches()
 
-    return blocks.through(run, schema).toDF(*names)
+    return on_spark(partitions).through(run, schema).toDF(*names)
 
 
 def _for_spark(table: pl.DataFrame) -> pa.Table:
@@ -116,10 +119,13 @@ def _escaped(partition: int, received: Received) -> Iterator[Block]:
 def result(partitions: Partitions, destination: Destination | None) -> DataFrame:
     """Computed now, so that any failure is explained here and not met later."""
     cached = on_spark(partitions).cache(lasting=destination is not None)
-    frame = as_frame(cached)
+    like = _first_block(cached)  # Stopping a Python step after one block would end its worker.
+    frame = as_frame(cached, like)
     if destination is None:
         frame.persist(StorageLevel.DISK_ONLY).count()
     else:  # The result is not read back, since Spark would take the files in order of size.
         as_text = destination.suffix in _SEPARATORS
-        destination.write(as_frame(cached.map(_escaped)) if as_text else frame)
+        destination.write(
+            as_frame(cached.map(_escaped), escape_formulas(like)) if as_text else frame
+        )
     return frame
