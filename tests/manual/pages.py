@@ -63,6 +63,9 @@ def _run_commands(code, fit_options):
 @contextmanager
 def _serving(arguments):
     script = "import sys; from eventsift.cli.main import main; sys.exit(main())"
+    if "--port" in arguments:  # A second value would be refused.
+        place = arguments.index("--port")
+        arguments = arguments[:place] + arguments[place + 2 :]
     command = [sys.executable, "-c", script, "serve", *arguments, "--port", "0"]
     quiet = os.environ | {"EVENTSIFT_TOKEN": ""}
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=quiet) as process:
