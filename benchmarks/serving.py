@@ -125,7 +125,7 @@ def take_in(scorer, rows, *, events=False):
     """Give the state a long past without scoring it. Returns the bytes that the state grew by."""
 
     def size():
-        log = scorer.live.log
+        log = scorer.live.whole_logs.get("log")
         arrays = [array for name, array in scorer.live.saved().items() if name != "log"]
         events = 0 if log is None else log.take(np.arange(len(log))).estimated_size()
         return events + sum(array.nbytes for array in arrays)
@@ -135,7 +135,7 @@ def take_in(scorer, rows, *, events=False):
         with scorer.live.store.transaction():
             cells, live = Cells.of(piece), scorer.live
             if events:
-                live.take_events(cells, live=False).settle()
+                live.take_events("log", cells, live=False).settle()
             else:
                 live.take_rows(cells, live=False)[1].settle()
     return size() - before

@@ -34,7 +34,7 @@ from eventsift.report.entity import entity_page
 from eventsift.report.pages import add_report, drift_page, evaluation_page
 from eventsift.report.rendering import check_page, is_page, write_page
 from eventsift.result_types import DriftFindings, Evaluation
-from eventsift.tables import check_output, sources_in, write_table
+from eventsift.tables import check_output, log_sources, sources_in, write_table
 
 type ResultTable = pl.DataFrame | Any  # On Spark it is a Spark DataFrame, and PySpark is optional.
 
@@ -167,7 +167,7 @@ def drift(train: Table, options: Drift) -> DriftFindings:
 
 
 def _on_spark(rows: Table | None, options: Fit | Predict | Features) -> bool:
-    sources = (rows, options.events, options.given.get("history"))
+    sources = (rows, log_sources(options.events), options.given.get("history"))
     tables = (table for source in sources for table in sources_in(source))
     from_spark = any(type(table).__module__.startswith("pyspark.") for table in tables)
     return from_spark or options.spark is not None

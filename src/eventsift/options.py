@@ -5,7 +5,6 @@ module imports nothing heavy, so that `--help` is instant.
 """
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, field
 from datetime import date
@@ -30,6 +29,8 @@ class DataFrame(Protocol):
 
 type Path = str | os.PathLike[str]
 type Table = Path | DataFrame | Sequence[Path | DataFrame]  # Several are stacked.
+# A table, the command's text, or by name a table or `(table, "KEY@TIME")`.
+type Logs = Table | Mapping[str, Table | tuple[Table, str]]
 type Join = str | tuple[Any, Any]  # The command's text, `(table, "KEY")` or `("NAME", table)`.
 type Specs = Path | Sequence[Any]  # A JSON file, or what it would hold.
 type Duration = str | float
@@ -85,10 +86,15 @@ class TaskOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class LogOptions(Options):
-    """entities and their log"""
+    """entities and logs"""
 
     entity: str | None = option("COL", "who acted; IN_ROWS=IN_LOG if the names differ")
-    events: Table | None = option("LOG", "what each entity did", stacks=True, per_run=True)
+    events: Logs | None = option(
+        "[NAME=]FILE[:KEY][@TIME]",
+        "a log; KEY is the entity and TIME is --time, unless given",
+        stacks=True,
+        per_run=True,
+    )
     event_id: str | None = option("COL", "identifies an event")
     counterpart: str | None = option("COL", "the log's column that names another entity")
 
@@ -122,23 +128,16 @@ class ColumnOptions(Options):
 class TableOptions(TaskOptions, LogOptions, RankingOptions, ColumnOptions, FileOptions):
     """All that says what the tables hold."""
 
-    def named_columns(self) -> set[str]:
-        """Every word of these options that may be the name of a column."""
-        texts = [self.label, self.id, self.time, self.entity, self.event_id, self.counterpart]
-        texts += [self.group, self.item, self.event_item, self.weight, *self.ignore, *self.role]
-        texts += [join if isinstance(join, str) else join[1] for join in self.join]
-        return {word for text in filter(None, texts) for word in re.split("[=:@]", text)}
-
-    def check(self, *, has_log: bool) -> None:
+    def check(self) -> None:
         """Refuse an option that makes no sense without another."""
+        has_log = self.events is not None
         needs = (
             (self.group, self.item, "--group needs --item, the column that names each candidate"),
             (self.item, self.group, "--item needs --group, the column that names each list"),
-            (has_log, self.entity, "--events needs --entity, the column that says who acted"),
             (self.counterpart, has_log, "--counterpart names a column of the log: add --events"),
             (self.event_id, has_log, "--event-id names a column of the log: add --events"),
             (self.event_item, has_log, "--event-item names a column of the log: add --events"),
-            (self.time_unit, self.time, "--time-unit needs --time, the column that it describes"),
+            (self.time_unit, self.time or has_log, "--time-unit needs --time, which it describes"),
         )
         for given, needed, message in needs:
             if given and not needed:
@@ -224,7 +223,7 @@ class UpdateOptions(Options):
     """what has happened since the fit"""
 
     history: Table | None = option("FILE", "rows, labelled or not", stacks=True)
-    events: Table | None = option("FILE", "events to add to the log", stacks=True)
+    events: Logs | None = option("[NAME=]FILE", "events to add to a log", stacks=True)
     join: Sequence[Join] = option("NAME=FILE", "rows to add to a side table, or replace", ())
 
 
@@ -299,7 +298,7 @@ class Rings(FileOptions, ThreadOptions):
     """List groups of entities that act together."""
 
     out: Path | None = option("FILE", f"{_TABLE_FILE}, with one row per member", required=True)
-    events: Table | None = option("FILE", "events to add to the log", stacks=True)
+    events: Logs | None = option("[NAME=]FILE", "events to add to a log", stacks=True)
     entity: str | None = option("COL", "who the members are (default: the model's --entity)")
     max_crowd: int | None = option(
         "N", "a value with more holders is no link (default: 500)", minimum=2
@@ -381,7 +380,7 @@ class OutsideOptions(Options):
     """for a model whose history was too large for its folder"""
 
     history: Table | None = option("FILE", "the rows that it was fitted on", stacks=True)
-    events: Table | None = option("FILE", "the log that it was fitted on", stacks=True)
+    events: Logs | None = option("[NAME=]FILE", "a log that it was fitted on", stacks=True)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,7 +59,7 @@ def specs_of(name, scopes):
         spec = make(name, *of, **scope, arg=0.5 if needs_arg else None)
         with suppress(InputError):  # This scope lacks what the kind needs.
             if not (traits.internal and traits.form == "derive"):
-                read_specs([spec], None, may_look_ahead=True)
+                read_specs([spec], None, ["log", "games", "teams"], may_look_ahead=True)
             number = {"key": "code", "bag": "size", "vector": "part"}.get(traits.gives)
             yield make(number, spec, arg=0 if number == "part" else None) if number else spec
 
@@ -68,11 +68,11 @@ def specs_of(name, scopes):
 class World:
     model: Model
     asked: list[dict]
-    events: list[dict] | None
+    logs: dict[str, list[dict]]  # The events that came since the fit.
 
     @property
     def context(self):
-        return {"events": table(self.events, "y")} if self.events else {}
+        return {"events": {n: table(log) for n, log in self.logs.items()}} if self.logs else {}
 
     def batch(self):
         """By sweeping the whole history."""
@@ -83,17 +83,20 @@ class World:
         return {name: features[name].cast(pl.Float64).to_numpy() + 0.0 for name in names}
 
 
-def fitted(rows, kinds, scopes, **options):
+def fitted(rows, kinds, scopes, others=(), **options):
     """A model with each of these specs that the batch engine accepts for such rows."""
     specs = dict.fromkeys(spec for name in kinds for spec in specs_of(name, scopes))
     plain = model_of(rows, [], ids=(), **options)
     engine, accepted = replace(plain.engine, tables=None), []
-    if "entity" in options:
+    if "entity" in options and not plain.layout.rows_time:
         engine = replace(engine, entities=engine.rows)
         # What needs a time is asked of each event, and rolled up.
         timed = (spec for spec in list(specs) if spec.traits.form == "aggregate")
         inner = (replace(spec, whole="whole" in spec.traits.needs) for spec in timed)
-        specs |= dict.fromkeys(make("mean", spec, by=("k",), whole=True) for spec in inner)
+        specs |= dict.fromkeys(
+            make("mean", replace(spec, by=spec.key, on=()), **route_of(spec), whole=True)
+            for spec in inner
+        )
     for spec in specs:
         parts = [node for node in walk([spec]) if isinstance(node, Spec)]
         if any(one.traits.in_group for one in parts) and spec.by != ("g",):
@@ -105,7 +108,21 @@ def fitted(rows, kinds, scopes, **options):
         with suppress(InputError):
             engine.matrix([spec], engine.rows)
             accepted.append(spec)
-    return model_of(rows, accepted, ids=(), **options)
+    return model_of(rows, [*accepted, *others], ids=(), **options)
+
+
+def route_of(spec):
+    return {"by": spec.by, "on": spec.on, "source": spec.source}
+
+
+def several_logs(seed, size, start, stop):
+    """`teams` is reached through the team in the latest of the `games`."""
+    games = traffic(seed, size, start, stop, keys=BUSY, values=NAMES)
+    teams = traffic(seed + 1, size, start, stop, keys=BUSY, values="pq")
+    return {
+        "games": [{n: row[n] for n in "tkvx"} | {"team": row["v"]} for row in games],
+        "teams": [{"club": r["k"], "at": r["t"], "v": r["v"], "x": r["x"]} for r in teams],
+    }
 
 
 def in_groups(rows):
@@ -120,22 +137,37 @@ def world(name, kinds=tuple(KINDS)):
     if name == "rows":
         scopes = [by, by | {"over": 40 * SECOND}, {"by": ("v",), "on": ("k",), "over": 3 * SECOND}]
         return World(
-            fitted(table(rows), kinds, scopes, id="id", label_delay="5s", **clock), later, None
+            fitted(table(rows), kinds, scopes, id="id", label_delay="5s", **clock), later, {}
         )
     if name == "groups":  # They have no time, so counts over rows are frozen and labels folded.
         scopes = [by, by | {"per": ("g",)}, {"by": ("g",), "source": "group"}]
         model = fitted(table(in_groups(rows), "t"), kinds, scopes, group="g", item="id")
-        return World(model, in_groups(rows[:30] + later), None)
+        return World(model, in_groups(rows[:30] + later), {})
     # Entities read their own columns, and their events in the whole log.
     keys = enumerate([*NAMES, *"abcdefgh"])
     entities = [rows[at] | {"k": key, "y": at % 2} for at, key in keys]
+    if name in ("logs", "entities in logs"):
+        logs, whole = several_logs(2, 700, 0, 100), {"whole": name != "logs"}
+        events = {"games": table(logs["games"]), "teams": (table(logs["teams"]), "team=club@at")}
+        games = by | whole | {"source": "games"}
+        teams = {"by": (make("last", "team", **games),), "on": ("team",), "source": "teams"}
+        scopes = [games, teams | whole, teams | whole | {"over": 9 * SECOND}]
+        own = table(entities, "t", "id") if whole["whole"] else table(rows[::3]).drop_nulls("k")
+        # Each game reads its team's log, whose events reach the service after all the games.
+        form = make("mean", "x", by=("team",), source="teams")
+        nested = [
+            make("mean", inner, **games) for inner in (form, replace(form, kind="gap", of=()))
+        ]
+        model = fitted(own, kinds, scopes, nested, entity="k", events=events, **clock)
+        asked = own.drop("y").to_dicts() if whole["whole"] else [r for r in later if r["k"]]
+        return World(model, asked, several_logs(4, 60, 100, 130))
     scopes = [by | {"whole": True}, by | {"whole": True, "over": 9 * SECOND}]
     log = {"events": table(rows, "y"), "event_id": "id"}
     model = fitted(table(entities, "t", "id"), kinds, scopes, entity="k", **log, **clock)
-    return World(model, table(entities, "t", "id", "y").to_dicts(), later)
+    return World(model, table(entities, "t", "id", "y").to_dicts(), {"log": later})
 
 
-WORLDS = ["rows", "groups", "entities"]
+WORLDS = ["rows", "groups", "entities", "logs", "entities in logs"]
 each_world = pytest.mark.parametrize("name", WORLDS)
 
 
@@ -162,7 +194,7 @@ def check_small_batches(own, monkeypatch):
 
     def check(last):
         rows = [row for row in own.asked if row["t"] <= last]
-        found = own.bits(resuming.features(table(rows)))
+        found = own.bits(resuming.features(table(rows), **own.context))
         assert_same_bits(found, {name: values[: len(rows)] for name, values in expected.items()})
 
     check(110)  # The first batch resumes a sweep. The others share the stores.
@@ -175,8 +207,9 @@ def check_live(own, tmp_path):
     found = []
     with Scorer(own.model, tmp_path) as scorer:
         live = scorer.live
-        for event in own.events or ():
-            scorer.add_events([event])
+        for name, events in own.logs.items():
+            for event in events:
+                scorer.add_events(name, [event])
         for _, rows in groupby(own.asked, lambda row: row.get("g") or row.get("t", 0) // 3):
             with live.store.transaction():
                 frame, change = live.take_rows(Cells.of(list(rows)), live=True)
@@ -194,8 +227,9 @@ def check_on_disk(own, monkeypatch):
     assert_same_bits(own.batch(), expected)
 
 
-def test_small_batches(monkeypatch):
-    check_small_batches(world("rows"), monkeypatch)
+@pytest.mark.parametrize("name", ["rows", "logs"])
+def test_small_batches(name, monkeypatch):
+    check_small_batches(world(name), monkeypatch)
 
 
 @each_world

@@ -16,7 +16,7 @@ from eventsift.featurize.engine.frames import HELD, Frame
 from eventsift.featurize.engine.kernels import order_ties
 from eventsift.featurize.engine.labelled_entities import LabelledEntities
 from eventsift.featurize.specs import make
-from eventsift.tables import TIME
+from eventsift.tables import TIME, Layout, Log
 
 DIGESTS = st.lists(st.integers(0, 2**64 - 1) | st.integers(0, 9) | st.just(2**64 - 1), max_size=60)
 
@@ -59,11 +59,12 @@ def test_labelled_entities_and_a_small_cache_change_no_value(monkeypatch):
         make("mean", make("distinct", "user", by=("ip",), whole=True), per=("ip",), **own),
         make("peak", over=10**10, **own),
     ]
-    plain = Engine(Frame(rows), Frame(log.with_columns(net=net)))
-    engine = replace(plain, rows=Frame(rows), events=Frame(log))
+    plain = Engine(Frame(rows), {"log": Frame(log.with_columns(net=net))})
+    engine = replace(plain, rows=Frame(rows), logs={"log": Frame(log)})
     monkeypatch.setattr("eventsift.featurize.engine.caching.budget", lambda: 1e6)
-    quick = LabelledEntities.of(engine, "user", engine.rows)
-    assert len(quick.own_events) < len(log) / 3
+    layout = Layout({}, {"log": Log("user", "user", "user")}, {}, entity="user")
+    quick = LabelledEntities.of(engine, layout, engine.rows)
+    assert len(quick.narrowed["log"].events) < len(log) / 3
     assert_array_equal(quick.matrix(specs, quick.rows), plain.matrix(specs, plain.rows))
     spelled_out = plain.matrix([make("entropy", "net", **own)], plain.rows)
     assert_array_equal(quick.matrix(specs[:1], quick.rows), spelled_out)

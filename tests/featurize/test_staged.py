@@ -6,14 +6,14 @@ from polars.testing import assert_frame_equal
 from spark.logs import skewed_log
 
 from eventsift.featurize.engine.frames import Frame
-from eventsift.featurize.shape import ROWS, Shape
+from eventsift.featurize.shape import Shape
 from eventsift.featurize.specs import make
 from eventsift.featurize.staged.hot_keys import answer_bucket
 from eventsift.featurize.staged.narrowing import digested
 from eventsift.featurize.staged.plan import plan
 from eventsift.featurize.staged.stages import HOME, Exchange, with_answers
 from eventsift.featurize.staged.values import Worker, column_for
-from eventsift.tables import TIME
+from eventsift.tables import ROWS, TIME
 
 
 def test_a_giant_key_needs_less_memory_than_its_window():

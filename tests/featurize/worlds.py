@@ -52,8 +52,8 @@ def frame_of(rows, *, timed=True, held=True, unit="id"):
 
 def engine_of(rows, log=None, *, timed=True, unit="id", **rest):
     frame = frame_of(rows, timed=timed, unit=unit)
-    events = None if log is None else frame_of(log)
-    engine = Engine(frame, events, None if timed else frame, **rest)
+    logs = {} if log is None else {"log": frame_of(log)}
+    engine = Engine(frame, logs, None if timed else frame, **rest)
     return engine.seeing(np.array([row["y"] for row in rows], float))
 
 

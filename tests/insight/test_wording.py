@@ -5,12 +5,12 @@ import pytest
 from eventsift.featurize.specs import make
 from eventsift.featurize.wording import describe
 from eventsift.insight.phrases import Phrase
-from eventsift.tables import TIME, Clock, Column, Layout
+from eventsift.tables import TIME, Clock, Column, Layout, Log
 
 MINUTE = 60 * 10**9
 OWN = {"by": ("bidder",), "whole": True}
 GAP = make("gap", by=("bidder",))
-BIDDERS = Layout({}, {}, {}, entity="bidder", events_entity="bidder", clock=Clock())
+BIDDERS = Layout({}, {"log": Log("bidder", "bidder", "bidder")}, {}, entity="bidder", clock=Clock())
 
 
 @pytest.mark.parametrize(

@@ -32,13 +32,16 @@ def displays(write):
         time="ms",
         time_unit="1ms",
         join=joins,
+        events="views.csv",
     )
-    return learn_layout(options, "shown.csv", "views.csv")
+    return learn_layout(options, "shown.csv")
 
 
 def join(rows, side, key, log=None, **options):
-    options = TableOptions(join=((pl.DataFrame(side), key),), **options)
-    return learn_layout(options, pl.DataFrame(rows), log and pl.DataFrame(log))
+    options = TableOptions(
+        join=((pl.DataFrame(side), key),), events=log and pl.DataFrame(log), **options
+    )
+    return learn_layout(options, pl.DataFrame(rows))
 
 
 def test_chained_joins_bring_the_entity_the_time_and_sets(displays, caplog):
@@ -48,7 +51,7 @@ def test_chained_joins_bring_the_entity_the_time_and_sets(displays, caplog):
     assert rows["ad.payer"].to_list() == ["p", "q", None, "p"]
     assert layout.own_rows == ("ad",)
     assert layout.rows["there.topic"].key == "ad.page"
-    assert layout.events["here.topic"].role == "set"
+    assert layout.tables["log"]["here.topic"].role == "set"
     assert sides.sets("here.topic").rows() == [
         ("100", "5", 0.75),
         ("100", "6", 0.25),

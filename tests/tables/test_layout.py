@@ -10,8 +10,8 @@ ROWS = {"id": ["a", "b", "c"], "user": ["007", "7", "8"], "x_1": [0.5, 1.5, 2.5]
 
 
 def learn(rows=ROWS, log=None, **options):
-    options = TableOptions(**{"label": "y"} | options)
-    return learn_layout(options, pl.DataFrame(rows), log and pl.DataFrame(log))
+    options = TableOptions(**{"label": "y", "events": log and pl.DataFrame(log)} | options)
+    return learn_layout(options, pl.DataFrame(rows))
 
 
 @pytest.mark.parametrize(
@@ -66,8 +66,8 @@ def test_the_log_takes_the_entitys_name_and_keeps_anonymous_events():
     layout, _, rows, events = learn(
         log=log, entity="user=uid", time="at", event_id="n", counterpart="to", ignore=("id",)
     )
-    assert (layout.rows_time, layout.events_time) == (None, "at")
-    assert (layout.own_rows, layout.own_events) == (("user", "x_1"), ("user", "to"))
+    assert (layout.rows_time, layout.logs["log"].time) == (None, "at")
+    assert (layout.own_rows, layout.own("log")) == (("user", "x_1"), ("user", "to"))
     assert rows.columns == ["user", "x_1", LABEL]
     assert events.to_dict(as_series=False) == {
         "user": ["007", None],

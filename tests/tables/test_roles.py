@@ -46,15 +46,15 @@ def test_an_unclear_comma_is_refused():
 
 
 def test_an_unclear_point_is_reported(caplog):
-    learn_layout(TableOptions(), pl.DataFrame({"x": ["950", "1.200"]}), None)
+    learn_layout(TableOptions(), pl.DataFrame({"x": ["950", "1.200"]}))
     assert "If the point marks thousands" in caplog.text
 
 
 def test_text_among_amounts_is_refused_unless_overruled():
     rows = pl.DataFrame({"x": [f"{n}.5" for n in range(30)] + ["lots"]})
     with pytest.raises(InputError, match=r"row 31.*'lots'.*--role x=category"):
-        learn_layout(TableOptions(), rows, None)
-    layout, _, typed, _ = learn_layout(TableOptions(role=("X=category",)), rows, None)
+        learn_layout(TableOptions(), rows)
+    layout, _, typed, _ = learn_layout(TableOptions(role=("X=category",)), rows)
     assert (layout.forced, typed["x"][-1]) == (("x",), "lots")
 
 
@@ -81,8 +81,8 @@ def test_roles_follow_values_not_format_or_order(tmp_path):
     rows = pl.DataFrame({name: case[0] for name, case in cases.items()})
     rows.reverse().to_pandas().to_csv(tmp_path / "t.csv", na_rep="NULL")
 
-    layout, _, typed, _ = learn_layout(TableOptions(), rows, None)
-    from_csv, _, typed_csv, _ = learn_layout(TableOptions(), tmp_path / "t.csv", None)
+    layout, _, typed, _ = learn_layout(TableOptions(), rows)
+    from_csv, _, typed_csv, _ = learn_layout(TableOptions(), tmp_path / "t.csv")
 
     found = {name: (column.role, column.numeric) for name, column in layout.rows.items()}
     assert found == {name: case[1:] for name, case in cases.items()}

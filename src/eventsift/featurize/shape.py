@@ -6,10 +6,9 @@ from typing import Literal
 import polars as pl
 
 from eventsift.featurize.specs import Node, Spec, expanded
-from eventsift.tables import TIME
+from eventsift.tables import ROWS, TIME
 
-ROWS, EVENTS = "rows", "events"  # The tables of the history.
-ASKED = "asked"  # The rows to score.
+ASKED = "@asked"  # The rows to score. No log can have a name with this sign.
 type Sort = Literal["number", "key", "bag", "text"]
 type Input = tuple[Node, Sort]
 
@@ -25,7 +24,7 @@ class Shape:
 
     def source(self, spec: Spec) -> str:
         """The table whose rows an aggregate reads."""
-        return EVENTS if spec.source == "log" and EVENTS in self.blanks else ROWS
+        return spec.source if spec.source in self.blanks else ROWS
 
     def in_the_past(self, spec: Spec, table: str) -> bool:
         return spec.in_the_past(self.timed(table) and self.timed(self.source(spec)))

@@ -2,15 +2,24 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 from zoneinfo import available_timezones
 
 from eventsift.errors import InputError
-from eventsift.featurize.specs import KINDS, Node, Source, Spec, columns_of, formula, walk
-from eventsift.tables import LABEL, TIME, Clock, parse_duration
+from eventsift.featurize.specs import (
+    KINDS,
+    OWN_SOURCES,
+    Node,
+    Spec,
+    columns_of,
+    formula,
+    source_readers,
+    walk,
+)
+from eventsift.tables import LABEL, LOG, TIME, Clock, parse_duration
 
 type SpecSource = str | os.PathLike[str] | Sequence[dict[str, Any] | Spec]
 FIELDS = ("name", "kind", "of", "by", "over", "source", "whole", "on", "per", "arg")
@@ -29,8 +38,8 @@ def from_json(held: Any, duration: Callable[[Any], int] = parse_duration, depth:
     if held.get("kind") not in list(KINDS):
         near = get_close_matches(str(held.get("kind")), public_kinds(), cutoff=0.3)
         raise InputError(f"there is no kind {held.get('kind')!r}. Did you mean {', '.join(near)}?")
-    if held.get("source", "log") not in (sources := get_args(Source.__value__)):
-        raise InputError(f"source {held['source']!r} is not one of {', '.join(sources)}.")
+    if not isinstance(held.get("source", LOG), str):
+        raise InputError(f"source {held['source']!r} must be a name, in quotes.")
     if held.get("whole") not in (True, False, None):
         raise InputError(f"whole {held['whole']!r} must be true or false, without quotes.")
     if not isinstance(held.get("arg"), str | int | float | None):
@@ -47,7 +56,7 @@ def from_json(held: Any, duration: Callable[[Any], int] = parse_duration, depth:
         nodes("of"),
         nodes("by"),
         None if over is None else duration(over),
-        held.get("source", "log"),
+        held.get("source", LOG),
         bool(held.get("whole")),
         nodes("on"),
         nodes("per"),
@@ -75,7 +84,9 @@ def load_specs(source: SpecSource) -> tuple[str, Sequence[Any]]:
     return str(source), listed
 
 
-def read_specs(source: SpecSource, clock: Clock | None, *, may_look_ahead: bool) -> list[Spec]:
+def read_specs(
+    source: SpecSource, clock: Clock | None, logs: Collection[str] = (), *, may_look_ahead: bool
+) -> list[Spec]:
     def duration(over: Any) -> int:
         if clock is None:
             raise InputError(f'"over": {over!r} needs a time column. Give one with --time.')
@@ -83,7 +94,20 @@ def read_specs(source: SpecSource, clock: Clock | None, *, may_look_ahead: bool)
             raise InputError(f'"over": {over!r} must be longer than nothing.')
         return length
 
-    return _read(source, duration, may_look_ahead)
+    specs = _read(source, duration, may_look_ahead)
+    for spec in specs:
+        _check_sources(spec, logs or [LOG])
+    return specs
+
+
+def _check_sources(spec: Spec, logs: Collection[str]) -> None:
+    known = [*logs, *OWN_SOURCES]
+    for part in source_readers([spec]):
+        if part.source not in known:
+            problem = f"source {part.source!r} is not"
+            if part.source == LOG:
+                problem = f'every log has a name, so {part.formula} needs a "source",'
+            raise InputError(f"{spec.name}: {problem} one of {', '.join(known)}.")
 
 
 def named_columns(source: SpecSource) -> set[str]:

@@ -8,12 +8,15 @@ from functools import cached_property
 from itertools import cycle
 from typing import Any, Literal
 
-from eventsift.tables import LABEL, format_duration
+from eventsift.tables import LABEL, LOG, ROWS, format_duration
 
 type Node = str | Spec  # A column's name, or another spec.
-type Source = Literal["log", "rows", "labels", "group"]
+type Source = str  # A log's name, or one of `OWN_SOURCES`.
 type Form = Literal["derive", "aggregate", "lookup", "composite"]
 type Yield = Literal["number", "count", "key", "bag", "vector"]
+
+
+OWN_SOURCES = (ROWS, "labels", "group")  # Those that the rows give.
 
 
 class Measure(Enum):
@@ -63,6 +66,10 @@ class Kind:
     factorised: bool = False  # Its table holds ALS factors, which a cluster can learn too.
     per_key: Callable[..., Any] | None = None  # Its value for each of the table's "keys", else 0.
 
+    @property
+    def reads_source(self) -> bool:
+        return self.form == "aggregate" or self.asked_by
+
 
 KINDS: dict[str, Kind] = {}
 
@@ -85,7 +92,7 @@ class Spec:
     of: tuple[Node, ...] = ()
     by: tuple[Node, ...] = ()
     over: int | None = None  # Nanoseconds: a window, a half-life or a period.
-    source: Source = "log"  # The log is the rows themselves where there are no events.
+    source: Source = LOG  # Where there is no log, the rows are their own.
     whole: bool = False  # Later events count too.
     on: tuple[Node, ...] = ()  # The key in the source, where it differs from `by`.
     per: tuple[Node, ...] = ()  # Count each value of these once, not each event.
@@ -106,7 +113,7 @@ class Spec:
         for word, nodes in (("by", self.by), ("on", self.on), ("per", self.per)):
             parts += [f"{word} {_listed(nodes)}"] if nodes else []
         parts += [f"over {format_duration(self.over)}"] if self.over else []
-        parts += [f"in {self.source}"] if self.source != "log" else []
+        parts += [f"in {self.source}"] if self.source != LOG else []
         parts += ["whole"] if self.whole else []
         parts += [f"with {self.arg!r}"] if self.arg is not None else []
         return f"{self.kind}({' '.join(parts)})"
@@ -208,6 +215,13 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
             yield node
             if isinstance(node, Spec):
                 waiting += [node.expansion] if node.expansion else node.inputs
+
+
+def source_readers(nodes: Iterable[Node]) -> Iterator[Spec]:
+    """The parts of these that read the events of their `source`."""
+    for node in walk(nodes):
+        if isinstance(node, Spec) and not node.expansion and node.traits.reads_source:
+            yield node
 
 
 def columns_of(nodes: Iterable[Node]) -> set[str]:

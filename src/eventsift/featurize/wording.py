@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from eventsift.featurize.specs import KINDS, Node, Spec
-from eventsift.tables import LABEL, TIME, Layout, describe_duration
+from eventsift.featurize.specs import KINDS, OWN_SOURCES, Node, Spec
+from eventsift.tables import LABEL, LOG, TIME, Layout, describe_duration
 
 _ARITHMETIC = ("plus", "minus", "times", "ratio")
 _TYPICAL_VALUES = ("mean", "most", "least", "quantile")
@@ -21,7 +21,7 @@ def describe(node: Node) -> str:
 
 
 def describer_for(layout: Layout) -> Describer:
-    about_entities = layout.entity and layout.events_entity and not layout.group
+    about_entities = layout.entity_logs and not layout.group
     return Describer(
         (layout.entity,) if about_entities and layout.entity else (),
         timed=layout.rows_time is not None,
@@ -33,7 +33,11 @@ def same_unit_input(spec: Spec) -> Node | None:
     """The input whose unit the spec has too, as a mean has the unit of what it averages."""
     if spec.kind in ("linked_mean", "sharers_mean"):
         return spec.of[-1]
-    return spec.of[0] if spec.kind in (*_TYPICAL_VALUES, "last", "where", "nonzero") else None
+    return (
+        spec.of[0]
+        if spec.kind in (*_TYPICAL_VALUES, "decayed_mean", "last", "where", "nonzero")
+        else None
+    )
 
 
 def logged_input(spec: Spec) -> Node | None:
@@ -61,6 +65,15 @@ def extra_keys(spec: Spec, wider: Iterable[Node]) -> tuple[Node, ...]:
     return tuple(k for k in spec.by if k not in wider) if set(wider) <= set(spec.by) else ()
 
 
+def _logs_of(node: Node) -> set[str]:
+    """The sources of its outermost aggregates."""
+    if isinstance(node, str):
+        return set()
+    if node.source != LOG or node.traits.reads_source:
+        return {node.source}
+    return set().union(*map(_logs_of, node.of))
+
+
 @dataclass(frozen=True)
 class Describer:
     subject: tuple[Node, ...] = ()  # The key that the reader has in mind, and so goes unsaid.
@@ -68,6 +81,7 @@ class Describer:
     tick: int | None = None  # Nanoseconds standing in for one tick of a clock without a unit.
     nested: bool = False  # Whether the words are about each of the subject's events.
     raw: bool = False  # Whether the value is an operand, which is never converted for display.
+    log: str = LOG  # The log that has been named already.
 
     def sentence(self, node: Node) -> str:
         words = self.words(node)
@@ -81,6 +95,9 @@ class Describer:
     def words(self, node: Node) -> str:
         if isinstance(node, str):
             return {TIME: "time", LABEL: "label"}.get(node, node)
+        if len(logs := _logs_of(node)) == 1 and (log := logs.pop()) not in (self.log, *OWN_SOURCES):
+            words = replace(self, log=log).words(node)
+            return words if log == LOG else f"{words}{',' * (',' in words)} in {log}"
         converts = same_unit_input(node) or is_hourly_rate(node) or node.kind == "rank"
         own = self if converts else replace(self, raw=True)
         idiom = own._of_events(node) or own._ratio(node) or own._plain(node)
@@ -157,6 +174,8 @@ class Describer:
         if not spec.by:
             return "overall"
         own = spec.by == self.subject
+        if isinstance(hop := spec.by[0], Spec) and hop.traits.keeps_type and spec.on:
+            return f"for {self._its(hop, f'latest {self.words(hop.of[0])}')}"
         if spec.on and spec.on != spec.by and spec.kind not in ("als", "item_to_item"):
             if len(spec.by) > 1 or str(spec.by[0]).endswith(f".{spec.on[0]}"):  # The same thing.
                 return f"in the log for this {self._joined(spec.by)}"
@@ -179,6 +198,8 @@ class Describer:
     def _its(self, spec: Spec, noun: str) -> str:
         if spec.by == self.subject:
             return f"its {noun}"
+        if spec.on and isinstance(hop := spec.by[0], Spec) and hop.traits.keeps_type:
+            return f"{self._its(hop, f'latest {self.words(hop.of[0])}')}'s {noun}"
         return f"this {self._joined(spec.by)}'s {noun}" if spec.by else f"the {noun}"
 
     def _plain(self, spec: Spec) -> str | None:
@@ -201,6 +222,10 @@ class Describer:
                 return f"delay after another {self.words(who)}'s event on the same {key}"
             case Spec("label_rate", per=(_,)):
                 return f"label rate against chance {self._by(spec)} {self._when(spec)}"
+            case Spec("decayed_mean", (flag,)) if is_flag(flag):
+                where = self._inside(spec).words(flag).removeprefix("whether ")
+                fading = f"fading by half every {self._length(spec)}"
+                return f"recent share of events where {where} {self._by(spec)}, {fading}"
             case Spec("peak"):
                 return f"events in {self._its(spec, 'busiest')} {self._length(spec)}"
             case Spec("count", source="group"):

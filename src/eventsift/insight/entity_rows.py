@@ -23,8 +23,8 @@ def entity_batch(model: Model, options: Explain) -> tuple[Batch, pl.Series, Hist
     history = with_events(model, options.events)
     if rows is not None:
         batch = prepare(model, rows, options, in_memory=True, allow_gap=options.allow_gap)
-        if layout.rows_time and history.events is None:  # The rows are their own log.
-            history = history.plus([batch.rows], None)
+        if layout.rows_time and not layout.entity_logs:  # The rows are their own log.
+            history = history.plus([batch.rows], {})
     elif name is None or column is None:
         raise InputError("Name the rows to explain, or with --entity one that the model has seen.")
     elif options.history is not None or options.join:
@@ -49,7 +49,7 @@ def entity_batch(model: Model, options: Explain) -> tuple[Batch, pl.Series, Hist
 
 
 def _held(model: Model, history: History, column: str, name: str) -> pl.DataFrame:
-    tables = [t for t in (history.rows, history.events) if t is not None and column in t.columns]
+    tables = [table for table in history.tables().values() if column in table.columns]
     if not any((table[column] == name).any() for table in tables):
         raise InputError(f"--entity {name}: the model has not seen it. Name a file with its row.")
     rows = rows_about(model, history, column, pl.Series([name]))

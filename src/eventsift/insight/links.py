@@ -10,7 +10,7 @@ from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import EMPTY, digest_column
 from eventsift.featurize.engine.frames import ROW
 from eventsift.pipeline.history import History
-from eventsift.tables import LABEL, TIME, Column, Layout, is_positive, sample_by_key
+from eventsift.tables import LABEL, ROWS, TIME, Column, Layout, is_positive, sample_by_key
 
 MAX_CROWD = 500
 _MAX_PER_ENTITY = 60  # Each keeps this many of its rarest values. The cost is quadratic in it.
@@ -25,6 +25,7 @@ class Log:
     table: pl.DataFrame
     entity: str
     columns: list[str]  # Those whose values can tie entities together.
+    counterpart: str | None = None
 
     @classmethod
     def of(cls, layout: Layout, history: History, entity: str | None) -> Self:
@@ -32,18 +33,46 @@ class Log:
             raise InputError(
                 "The model has no entities. Say which column names them with --entity."
             )
-        in_log = history.events is not None and entity in history.events.columns
-        table = history.events if history.events is not None and in_log else history.rows
-        if entity not in table.columns:
-            kept = ", ".join(name for name in table.columns if name[0] != "@")
+        if entity == layout.entity:
+            sources = {name: log.key for name, log in layout.entity_logs.items()}
+        else:
+            sources = {name: entity for name, log in history.logs.items() if entity in log.columns}
+        if not (sources or entity in history.rows.columns):
+            kept = ", ".join(name for name in history.rows.columns if name[0] != "@")
             raise InputError(f"--entity {entity}: the model has kept only the columns {kept}.")
-        own = layout.events if in_log else layout.rows
+        tables = history.tables()
+        logs = [
+            cls._of_one(layout, name, tables[name], key, entity, qualified=len(sources) > 1)
+            for name, key in (sources or {ROWS: entity}).items()
+        ]
+        table = pl.concat([log.table for log in logs], how="diagonal")
+        table = table if all(log.timed for log in logs) else table.drop(TIME, strict=False)
+        columns = dict.fromkeys(name for log in logs for name in log.columns)
+        counterpart = next((log.counterpart for log in logs if log.counterpart), None)
+        return cls(table, entity, list(columns), counterpart)
+
+    @classmethod
+    def _of_one(
+        cls,
+        layout: Layout,
+        source: str,
+        table: pl.DataFrame,
+        key: str,
+        entity: str,
+        qualified: bool,
+    ) -> Self:
+        """Stacked with other logs, it shares only the columns that tie entities together."""
+        own, log = layout.tables[source], layout.logs.get(source)
+        counterpart = log.counterpart if log else None
         names = [name for name, column in own.items() if column.role in ("id", "text")]
-        names += [name for name, column in own.items() if _is_fine_grained(column, table, entity)]
-        names += [layout.counterpart] if in_log and layout.counterpart else []
-        keys = (entity, layout.id, layout.event_id)
-        usable = [n for n in dict.fromkeys(names) if n in table.columns and n not in keys]
-        return cls(table.filter(table[entity].is_not_null()), entity, usable)
+        names += [name for name, column in own.items() if _is_fine_grained(column, table, key)]
+        keys = (key, entity, layout.id, log and log.id)
+        links = dict.fromkeys(filter(None, (*names, counterpart)))
+        usable = [name for name in links if name in table.columns and name not in keys]
+        apart = [name for name in table.columns if name[0] != "@" and name not in usable]
+        renamed = {name: f"{source}.{name}" for name in apart if qualified or name == entity}
+        table = table.filter(table[key].is_not_null()).rename(renamed | {key: entity})
+        return cls(table, entity, usable, counterpart)
 
     @property
     def timed(self) -> bool:

@@ -6,14 +6,14 @@ import polars as pl
 
 from eventsift.insight.links import Log, crowd_limit, known_labels
 from eventsift.pipeline.history import History
-from eventsift.tables import Layout, is_positive
+from eventsift.tables import is_positive
 
 _LISTED, _LINKS_EACH = 20, 3
 _CROWD = 50  # Rings weigh larger groups. One shared value alone says little in a group that size.
 _SCHEMA = {"id": pl.String, "link": pl.String, "holders": pl.Int64}
 
 
-def bad_neighbours(layout: Layout, history: History, log: Log, name: str) -> dict[str, Any]:
+def bad_neighbours(history: History, log: Log, name: str) -> dict[str, Any]:
     """Those with the rarest links first."""
     ids, labels = log.table[log.entity], known_labels(history, log.entity)
     limit, own = min(crowd_limit(ids.n_unique(), None), _CROWD), ids == name
@@ -29,7 +29,7 @@ def bad_neighbours(layout: Layout, history: History, log: Log, name: str) -> dic
         parts.append(
             pairs.filter(pl.col("holders") <= limit).select("id", text.alias("link"), "holders")
         )
-    if (other := layout.counterpart) in log.columns and other:
+    if (other := log.counterpart) in log.columns and other:
         named = log.table[other]
         for others, words in (
             (named.filter(own), "is its"),

@@ -52,13 +52,13 @@ def clock_of(node: Node, layout: Layout) -> Clock | None:
     """A column of dates keeps its own clock, even where --time is a plain counter."""
     while isinstance(node, Spec) and node.of:
         node = node.of[0]
-    column = isinstance(node, str) and (layout.rows.get(node) or layout.events.get(node))
+    column = isinstance(node, str) and layout.column(node)
     return column.clock if column else layout.clock
 
 
 def unit_of(node: Node, layout: Layout) -> Unit:
     if isinstance(node, str):
-        column = layout.rows.get(node) or layout.events.get(node)
+        column = layout.column(node)
         return "moment" if node == TIME or (column and column.role == "time") else "number"
     if is_flag(node):
         return "flag"

@@ -7,7 +7,7 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import HELD
 from eventsift.pipeline.batch import Batch
-from eventsift.pipeline.history import History, identify_events, identify_rows
+from eventsift.pipeline.history import History, identify_rows, read_logs
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import thread_count
 from eventsift.pipeline.preparing import describes_entities
@@ -22,8 +22,8 @@ def with_events(model: Model, events: Source | None) -> History:
         )
     if events is None:
         return model.state.history
-    log = identify_events(model.layout, model.layout.read_events(events, model.sides))
-    return model.state.history.plus([], log)
+    logs = read_logs(model.layout, model.sides, model.layout.added_logs(events))
+    return model.state.history.plus([], logs)
 
 
 def batch_of(model: Model, history: History, rows: pl.DataFrame, threads: int | None) -> Batch:

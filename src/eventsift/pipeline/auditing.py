@@ -17,7 +17,7 @@ from eventsift.selection.audit.repeats import constant_label_ids, find_copies
 from eventsift.selection.audit.tallies import outcome_tallies
 from eventsift.selection.samples import Sample
 from eventsift.selection.study import Study
-from eventsift.tables import TIME, describe_duration
+from eventsift.tables import TIME, describe_duration, full_name
 
 
 def audited(
@@ -47,7 +47,9 @@ def noting(tables: Tables, *cautions: str, **found: Any) -> Tables:
 
 def _leaks(tables: Tables, study: Study) -> Tables:
     layout, screen = study.layout, LeakScreen(Sample(study, study.effort.search_size))
-    kept = {*layout.forced, layout.entity, layout.item, layout.counterpart}
+    kept = {*layout.forced, layout.entity, layout.item}
+    kept |= {full_name(table, name) for table in layout.tables for name in layout.links(table)}
+    kept |= {full_name(name, log.counterpart or "") for name, log in layout.logs.items()}
     found = outcome_tallies(study) | screen.columns()
     left_out = {name: reason for name, reason in found.items() if name not in kept}
     return noting(tables, *screen.cautions(), left_out=tables.audit.left_out | left_out)

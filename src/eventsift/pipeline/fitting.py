@@ -9,14 +9,14 @@ from eventsift.errors import InputError
 from eventsift.featurize.specs import Node, columns_of
 from eventsift.learners import Setup
 from eventsift.pipeline.auditing import announce, audited, noting
-from eventsift.pipeline.history import History
+from eventsift.pipeline.history import History, columns_needed
 from eventsift.pipeline.input_drift import usual_values
 from eventsift.pipeline.large.backend import Backend
 from eventsift.pipeline.large.disk import DiskBackend
 from eventsift.pipeline.large.reach import limited, within_reach
 from eventsift.pipeline.large.reading import Reading
 from eventsift.pipeline.large.training import DistributedLearners, train_on_everything
-from eventsift.pipeline.log_match import check_log
+from eventsift.pipeline.log_match import check_logs
 from eventsift.pipeline.model import Model
 from eventsift.pipeline.options import thread_count
 from eventsift.pipeline.preparing import Tables, last_due, study_of
@@ -31,7 +31,7 @@ from eventsift.selection.models.ensemble import train
 from eventsift.selection.samples import Sample
 from eventsift.selection.settings import Budget
 from eventsift.selection.study import Study
-from eventsift.tables import TIME, Layout, Source, parse_duration
+from eventsift.tables import TIME, Layout, Source, full_name, parse_duration
 
 _DRIFT_ROWS = 6000
 _MOST_REPAIRS = 3
@@ -76,7 +76,7 @@ def _fit(
     tables, large = reading.searched, reading.large
     if like:
         tables = read_alike(like, given, tables)
-    log_match = check_log(tables.layout, tables.rows, tables.events)
+    log_match = check_logs(tables.layout, tables.rows, tables.logs)
     watch.lap("read")
 
     def studied(tables: Tables) -> tuple[History, Study]:
@@ -175,13 +175,15 @@ def _drift(tables: Tables, study: Study) -> Drift | None:
 
 def _narrowed(layout: Layout, nodes: list[Node], study: Study) -> tuple[Layout, set[str]]:
     """The layout without the joined columns that nothing reads, and the columns to store."""
-    columns = [*layout.rows.values(), *layout.events.values()]
-    used = columns_of(nodes) | set(filter(None, [layout.entity, layout.group, layout.item]))
-    used |= {column.key for column in columns if column.key and column.name in used}
-    used |= set(filter(None, [*layout.keys, layout.counterpart]))
-    if study.context.events and not layout.group:  # What accounts share explains their rings.
-        used |= set(study.context.events.named("id")) & set(layout.own_events)
-    elif layout.entity and not layout.group:
-        used |= set(study.context.rows.named("id")) & set(layout.own_rows)
-    own = {*layout.own_rows, *layout.own_events}
-    return layout.without({column.name for column in columns} - used - own), used
+    used = columns_needed(layout, nodes)
+    used |= set(filter(None, [layout.entity, layout.group, layout.item, *layout.keys]))
+    if not layout.group:  # What accounts share explains their rings.
+        for log in study.context.each_log:
+            used |= set(log.table.named("id")).intersection(layout.own(log.source))
+        if layout.entity and not layout.entity_logs:
+            used |= set(study.context.rows.named("id")).intersection(layout.own_rows)
+    kept = used.union(*map(layout.own, layout.tables))
+    gone = (
+        full_name(t, name) for t, names in layout.tables.items() for name in names.keys() - kept
+    )
+    return layout.without(gone), used

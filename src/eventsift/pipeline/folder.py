@@ -27,17 +27,17 @@ from eventsift.pipeline.pieces import Pieces
 from eventsift.pipeline.state import Outside, State
 from eventsift.selection.models.ensemble import Ensemble
 from eventsift.selection.models.recipe import Recipe
-from eventsift.tables import Layout, Sides
+from eventsift.tables import Layout, Sides, stored_name, table_stored_as
 from eventsift.tables.files.atomic import check_writable, draft_of
 
-FORMAT = 1
+FORMAT = 2  # It added named logs. A model without any is still written in format 1.
 INDEX = "model.json"
 REPORT = "report.html"
 FEATURES = "features.json"
 _FOR_PEOPLE = (REPORT, FEATURES)  # Scoring reads neither, so users may move or change them.
 _IN_EVERY_MODEL = {"held_out.parquet", "tables.safetensors", "memory.safetensors"}
 _DATA_FILE = re.compile(
-    r"(held_out|side-\d+|(rows|events)(\.\d+)?)\.parquet|(tables|memory)\.safetensors"
+    r"(held_out|side-\d+|(rows|events(-[\w-]+)?)(\.\d+)?)\.parquet|(tables|memory)\.safetensors"
     r"|learner-\d+-\d+(/.*)?"
 )
 _READ_LATER = {
@@ -115,11 +115,10 @@ def _write(model: ModelParts, folder: Path) -> None:
         state.pieces.copy_to(folder)
     else:
         history = state.read_history() if state.outside else state.history
-        history.rows.write_parquet(folder / "rows.parquet", compression="lz4")
-        if history.events is not None:
-            history.events.write_parquet(folder / "events.parquet", compression="lz4")
+        for name, table in history.tables().items():
+            table.write_parquet(folder / f"{stored_name(name)}.parquet", compression="lz4")
     model.held_out.write_parquet(folder / "held_out.parquet")
-    model.sides.save(folder, [*layout.rows, *layout.events])
+    model.sides.save(folder, [column.name for column in layout.columns])
     graph = {} if ensemble.graph_nodes is None else {"graph": {"nodes": ensemble.graph_nodes}}
     names = {
         "tables": write_arrays(state.tables | graph, folder / "tables.safetensors"),
@@ -128,19 +127,20 @@ def _write(model: ModelParts, folder: Path) -> None:
     for place, bags in enumerate(ensemble.learners):
         for bag, learner in enumerate(bags):
             learner.save(folder / f"learner-{place}-{bag}")
+    tables = layout.to_json()
     index = {
-        "eventsift_format": FORMAT,
+        "eventsift_format": FORMAT if "logs" in tables else 1,
         "files": {name: _checksum(folder / name) for name in _files(folder)},
         "summary": model.summary,
         "options": model.options,
-        "layout": layout.to_json(),
+        "layout": tables,
         "recipe": ensemble.recipe.to_json(),
         "bags": list(map(len, ensemble.learners)),
         "offset": ensemble.offset,
         "release": asdict(state.release),
         "clock": state.clock,
         "last_due": state.last_due,
-        "outside": state.outside and asdict(state.outside),
+        "outside": state.outside and asdict(state.outside.renamed(stored_name)),
         "pieces": state.pieces and state.pieces.count,
         "usual": model.usual,
         **names,
@@ -230,7 +230,7 @@ def _read(folder: Path, index: dict[str, Any], threads: int) -> ModelParts:
     layout, recipe = Layout.from_json(index["layout"]), Recipe.from_json(index["recipe"])
     tables = read_arrays(folder / "tables.safetensors", index["tables"])
     graph_nodes = tables.pop("graph", {}).get("nodes")
-    state = _read_state(folder, index, tables, has_log=layout.events_entity is not None)
+    state = _read_state(folder, index, tables, list(layout.tables))
     learners = [
         [
             member.kind.load(
@@ -254,24 +254,24 @@ def _read(folder: Path, index: dict[str, Any], threads: int) -> ModelParts:
 
 
 def _read_state(
-    folder: Path, index: dict[str, Any], tables: dict[str, Table], *, has_log: bool
+    folder: Path, index: dict[str, Any], tables: dict[str, Table], names: list[str]
 ) -> State:
     release = LabelAvailability(index["release"]["delay"], tuple(index["release"]["edges"]))
     if count := index.get("pieces"):
         if count > len(index["files"]):
             raise ValueError("pieces of its history are missing")
-        pieces = Pieces.open(folder, count, has_log=has_log)
+        pieces = Pieces.open(folder, count, names)
         return State.in_pieces(pieces, release, tables, index["last_due"])
     # Read now and parsed on demand, so that a new fit into the folder cannot change them.
-    stems = ["rows", "events"] if has_log else ["rows"]
-    stored = [(folder / f"{stem}.parquet").read_bytes() for stem in stems]
+    stored = {name: (folder / f"{stored_name(name)}.parquet").read_bytes() for name in names}
 
     def read_history() -> History:
-        return History(*(pl.read_parquet(io.BytesIO(data)) for data in stored))
+        return History.of({name: pl.read_parquet(io.BytesIO(stored[name])) for name in names})
 
-    blank = History(*(pl.DataFrame(schema=pl.read_parquet_schema(io.BytesIO(d))) for d in stored))
+    schemas = {name: pl.read_parquet_schema(io.BytesIO(stored[name])) for name in names}
+    blank = History.of({name: pl.DataFrame(schema=schema) for name, schema in schemas.items()})
     memory = read_arrays(folder / "memory.safetensors", index["memory"])
     outside = index.get("outside")
-    outside = outside and Outside(**outside | {"read": tuple(outside["read"])})
+    outside = outside and Outside(**outside).renamed(table_stored_as)
     clock, last_due = index["clock"], index["last_due"]
     return State(read_history, blank, release, tables, memory, clock, last_due, outside)

@@ -13,18 +13,17 @@ from eventsift.featurize.wording import describer_for
 from eventsift.pipeline.model_parts import ModelParts
 from eventsift.pipeline.state import State
 from eventsift.progress import warn
-from eventsift.tables import LABEL, LONGEST, TIME
+from eventsift.tables import LABEL, LONGEST, ROWS, TIME, option_for
 
 # Shares of the variance of the scores, by which the empty windows move them.
 _SHIFT_TO_WARN, _SHIFT_TO_REFUSE = 0.05, 0.15
 _MIN_GAIN = 0.05  # With less of the trees' gain in empty windows, the shift is not measured.
 _MEASURED_ROWS = 2000
-_OPTIONS = {"rows": "--history", "events": "--events"}
 
 
 @dataclass(frozen=True)
 class Window:
-    table: str  # "rows" or "events".
+    table: str
     length: int
     delay: int  # A window of labels ends this long before the row.
 
@@ -38,13 +37,14 @@ class Activity:
 
 
 def check_gap(model: ModelParts, times: np.ndarray, added: dict[str, list[pl.DataFrame]]) -> None:
-    """`times` are those of the rows to score. `added` holds what joins the "rows" and "events"."""
+    """`times` are those of the rows to score. `added` holds what joins each table."""
     features = model.ensemble.recipe.inputs.features
     windows, gains = [set(_windows(model, node)) for node in features], model.gains(features)
     if not len(times) or gains @ np.array([bool(own) for own in windows]) < _MIN_GAIN:
         return
     asked = np.sort(times)
-    new = {"rows": [asked], "events": [asked[-1:]]}  # The log should reach the last row.
+    # Each log should reach the last row.
+    new = {ROWS: [asked]} | {name: [asked[-1:]] for name in model.layout.logs}
     for table, frames in added.items():
         new[table] += [part[TIME].to_numpy() for part in frames if TIME in part.columns]
     timelines = {table: np.sort(np.concatenate(parts)) for table, parts in new.items()}
@@ -62,7 +62,7 @@ def check_gap(model: ModelParts, times: np.ndarray, added: dict[str, list[pl.Dat
 
     # Most batches follow on from the history, which shows without reading it.
     end = model.state.clock
-    if end is not None and gains @ emptied(dict.fromkeys(_OPTIONS, Activity(end)))[0] < _MIN_GAIN:
+    if end is not None and gains @ emptied(dict.fromkeys(new, Activity(end)))[0] < _MIN_GAIN:
         return
     activity = _activity_of(model.state)
     end = max(one.end for one in activity.values())
@@ -73,7 +73,7 @@ def check_gap(model: ModelParts, times: np.ndarray, added: dict[str, list[pl.Dat
         longest = max(window.length + window.delay for window in set().union(*windows))
         shift = _score_shift(model, parts, min(end + 10 * longest, LONGEST))
     problem = _in_words(model, int(asked[len(asked) // 2]) - end)
-    way_out = f"Add what happened in between with {' and '.join(map(_OPTIONS.__getitem__, tables))}"
+    way_out = f"Add what happened in between with {' and '.join(map(option_for, tables))}"
     if shift >= _SHIFT_TO_REFUSE:
         raise InputError(f"{problem}. {way_out}, or give --allow-gap to score without it.")
     if shift >= _SHIFT_TO_WARN:
@@ -97,10 +97,11 @@ def _score_shift(model: ModelParts, emptied: np.ndarray, much_later: int) -> flo
 
 
 def _activity_of(state: State) -> dict[str, Activity]:
-    tables = {"rows": [state.held_rows([TIME])], "events": state.logs()}
+    tables = {name: state.events(name) for name in state.blank.logs}
+    tables[ROWS] = iter([(ROWS, state.held_rows([TIME]))])
     activity = {}
     for name, parts in tables.items():
-        columns = [part[TIME].to_numpy() for part in parts if TIME in part.columns and len(part)]
+        columns = [part[TIME].to_numpy() for _, part in parts if TIME in part.columns and len(part)]
         if columns:
             times = np.sort(np.concatenate(columns))
             recent = times[len(times) // 10 :]  # A stray early date is no pause.
@@ -117,12 +118,12 @@ def _windows(model: ModelParts, node: Node) -> Iterator[Window]:
             yield from _windows(model, inner)
     elif node.over and not node.whole:
         delay = model.state.release.delay
-        if node.source == "log" and model.layout.events_entity:
-            yield Window("events", node.over, 0)
+        if node.source in model.layout.logs:
+            yield Window(node.source, node.over, 0)
         elif node.source != "labels":
-            yield Window("rows", node.over, 0)
+            yield Window(ROWS, node.over, 0)
         elif delay is not None:  # Without a delay, newer labels are never read.
-            yield Window("rows", node.over, delay)
+            yield Window(ROWS, node.over, delay)
 
 
 def _gaps(timeline: np.ndarray, asked: np.ndarray, end: int, usual: Activity) -> np.ndarray:

@@ -1,7 +1,8 @@
 """The rows and events that a model has seen, and how new ones join them exactly once."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ import polars as pl
 from eventsift.featurize.engine.digests import EMPTY, combine, digest_column, encode
 from eventsift.featurize.engine.evaluator import Engine, SetColumn
 from eventsift.featurize.engine.frames import HELD, ROW, UNIT, Frame
-from eventsift.featurize.shape import EVENTS, ROWS
 from eventsift.featurize.specs import Node, columns_of
-from eventsift.tables import LABEL, TIME, WEIGHT, Layout, Sides
+from eventsift.tables import LABEL, ROWS, TIME, WEIGHT, Layout, Sides, Source
 from eventsift.tasks import task_of
+
+type Logs = dict[str, pl.DataFrame]  # Typed events, by the name of their log.
 
 
 def combined_digests(size: int, columns: Iterable[np.ndarray]) -> np.ndarray:
@@ -31,14 +33,13 @@ def content_digests(table: pl.DataFrame, names: Iterable[str | None]) -> np.ndar
 
 def content_columns(layout: Layout, table: str, held: Collection[str]) -> list[str]:
     """Those of the `held` columns by which a row or an event is known again."""
-    names = [layout.entity, *layout.own_events]
-    if table == "rows":
-        names = [*layout.keys, layout.group, layout.item, *layout.own_rows]
-    return [name for name in dict.fromkeys([*names, TIME]) if name and name in held]
+    keys = (*layout.keys, layout.group, layout.item) if table == ROWS else (layout.logs[table].key,)
+    names = dict.fromkeys([*keys, *layout.own(table), TIME])
+    return [name for name in names if name and name in held]
 
 
 def _row_content(layout: Layout, rows: pl.DataFrame) -> np.ndarray:
-    return content_digests(rows, content_columns(layout, "rows", rows.columns))
+    return content_digests(rows, content_columns(layout, ROWS, rows.columns))
 
 
 def unit_column(layout: Layout) -> str | None:
@@ -69,38 +70,49 @@ def at_group_time(layout: Layout, rows: pl.DataFrame) -> pl.DataFrame:
     return rows
 
 
-def event_digests(layout: Layout, events: pl.DataFrame) -> np.ndarray:
+def event_digests(layout: Layout, log: str, events: pl.DataFrame) -> np.ndarray:
     """Of each event's id, or else of its content."""
-    names = content_columns(layout, "events", events.columns)
-    if not layout.event_id:
+    names = content_columns(layout, log, events.columns)
+    if not (event_id := layout.logs[log].id):
         return content_digests(events, names)
-    digests = digest_column(events[layout.event_id])
+    digests = digest_column(events[event_id])
     if (nameless := digests == EMPTY).any():
         digests[nameless] = content_digests(events.filter(nameless), names)
     return digests
 
 
-def identify_events(layout: Layout, events: pl.DataFrame) -> pl.DataFrame:
+def identify_events(layout: Layout, log: str, events: pl.DataFrame) -> pl.DataFrame:
     """Add their digests. Events with one id count once."""
-    digests = event_digests(layout, events)
+    digests = event_digests(layout, log, events)
     events = events.with_columns(pl.Series(ROW, digests))
-    if not layout.event_id:
+    if not (event_id := layout.logs[log].id):
         return events
     ordered = np.sort(digests)  # Far quicker than codes, and repeats are rare.
     if (ordered[1:] != ordered[:-1]).all():
         return events
-    kept = events[layout.event_id].is_null().to_numpy(writable=True)
+    kept = events[event_id].is_null().to_numpy(writable=True)
     kept[encode(digests).first] = True
     return events.filter(kept)
+
+
+def read_logs(layout: Layout, sides: Sides, sources: Mapping[str, Source]) -> Logs:
+    """Those of these tables that are logs, typed and identified."""
+    return {
+        name: identify_events(layout, name, layout.read_events(name, source, sides))
+        for name, source in sources.items()
+        if name in layout.logs
+    }
 
 
 def has_key(layout: Layout) -> bool:
     return bool(layout.id or layout.group or (layout.entity and not layout.rows_time))
 
 
-def sorted_by_content(layout: Layout, table: pl.DataFrame) -> pl.DataFrame:
+def sorted_by_content(layout: Layout, name: str, table: pl.DataFrame) -> pl.DataFrame:
     """Typed rows or events in an order that does not depend on the one in which they came."""
-    digests = _row_content(layout, table) if LABEL in table else event_digests(layout, table)
+    digests = (
+        event_digests(layout, name, table) if name in layout.logs else _row_content(layout, table)
+    )
     # Copies of a row with a key keep their order, because the last label counts.
     last = () if has_key(layout) else (LABEL, WEIGHT)
     by = [name for name in (TIME, ROW, *last) if name == ROW or name in table]
@@ -154,35 +166,39 @@ def merged(held: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
 @dataclass(frozen=True, eq=False)
 class History:
     rows: pl.DataFrame
-    events: pl.DataFrame | None = None
+    logs: Logs = field(default_factory=dict)
 
-    def plus(self, rows: list[pl.DataFrame], events: pl.DataFrame | None) -> History:
-        held_rows, held_events = self.rows, self.events
-        for table in rows:
-            held_rows = merged(held_rows, table)
-        if events is not None and held_events is not None:
-            held_events = merged(held_events, events)
-        return History(held_rows, held_events)
+    @classmethod
+    def of(cls, tables: Mapping[str, pl.DataFrame]) -> History:
+        return cls(tables[ROWS], {name: table for name, table in tables.items() if name != ROWS})
+
+    @classmethod
+    def of_engine(cls, engine: Engine) -> History:
+        return cls(engine.rows.table, {name: log.table for name, log in engine.logs.items()})
+
+    def plus(self, rows: list[pl.DataFrame], logs: Logs) -> History:
+        grown = {name: merged(self.logs[name], events) for name, events in logs.items()}
+        return History(reduce(merged, rows, self.rows), self.logs | grown)
 
     def keeping(self, names: Collection[str]) -> History:
         def narrow(table: pl.DataFrame) -> pl.DataFrame:
             wanted = {*names, TIME, LABEL, ROW, UNIT, HELD}
             return table.select(table[name] for name in table.columns if name in wanted)
 
-        return History(narrow(self.rows), None if self.events is None else narrow(self.events))
+        return History.of({name: narrow(table) for name, table in self.tables().items()})
 
     def tables(self) -> dict[str, pl.DataFrame]:
-        return {ROWS: self.rows} | ({} if self.events is None else {EVENTS: self.events})
+        return {ROWS: self.rows} | self.logs
 
     def blank(self) -> History:
         """Its columns, without rows."""
-        return History(self.rows.clear(), None if self.events is None else self.events.clear())
+        return History.of({name: table.clear() for name, table in self.tables().items()})
 
     def latest(self) -> int | None:
         """The time of the last row or event, if the rows have a time."""
         if TIME not in self.rows.columns:
             return None
-        timed = [t for t in (self.rows, self.events) if t is not None and TIME in t.columns]
+        timed = [table for table in self.tables().values() if TIME in table.columns]
         return max(int(t[TIME].to_numpy().max()) for t in timed if t.height)
 
     def labels(self) -> np.ndarray:
@@ -190,19 +206,26 @@ class History:
 
     def engine(self, sets: dict[str, SetColumn], **rest: Any) -> Engine:
         """An engine over this history that sees no label yet."""
-        events = None if self.events is None else Frame(self.events)
-        return Engine(Frame(self.rows), events, sets=sets, **rest)
+        logs = {name: Frame(events) for name, events in self.logs.items()}
+        return Engine(Frame(self.rows), logs, sets=sets, **rest)
 
     def entity_ids(self, layout: Layout) -> pl.Series:
-        """Every entity that the rows or the log name."""
-        return distinct([self.rows[layout.entity or ""], *_names(layout, self.events)])
+        """Every entity that the rows or the logs name."""
+        return distinct(
+            [self.rows[layout.entity or ""], *entity_columns(layout, self.logs.items())]
+        )
 
 
 def only_read(history: History, layout: Layout, nodes: list[Node]) -> History:
-    """Without the log's columns that a model keeps only to explain with."""
-    read = columns_of(nodes) | set(filter(None, [layout.entity, layout.counterpart]))
-    read |= {column.key for column in layout.events.values() if column.key and column.name in read}
-    return History(history.rows, history.keeping(read).events)
+    """Without the logs' columns that a model keeps only to explain with."""
+    return History(history.rows, history.keeping(columns_needed(layout, nodes)).logs)
+
+
+def columns_needed(layout: Layout, nodes: list[Node]) -> set[str]:
+    """Those that these features read, and those that say whose events they are."""
+    read = columns_of(nodes).union(*map(layout.links, layout.tables))
+    read |= {log.counterpart for log in layout.logs.values() if log.counterpart}
+    return read | {column.key for column in layout.columns if column.key and column.name in read}
 
 
 def distinct(ids: Iterable[pl.Series]) -> pl.Series:
@@ -211,14 +234,26 @@ def distinct(ids: Iterable[pl.Series]) -> pl.Series:
     return named.gather(encode(digest_column(named)).first)
 
 
-def _names(layout: Layout, events: pl.DataFrame | None) -> list[pl.Series]:
-    columns = filter(None, (layout.entity, layout.counterpart))
-    return [] if events is None else [events[name] for name in columns]
+def entity_columns(layout: Layout, logs: Iterable[tuple[str, pl.DataFrame]]) -> Iterator[pl.Series]:
+    """The columns in which these events name entities."""
+    for name, events in logs:
+        if log := layout.entity_logs.get(name):
+            yield from (events[column] for column in (log.key, log.counterpart) if column)
 
 
-def named_in(layout: Layout, events: pl.DataFrame | None) -> pl.Series:
+def entity_times(layout: Layout, logs: Iterable[tuple[str, pl.DataFrame]]) -> list[pl.DataFrame]:
+    """The entity and the time of these events, where they have both."""
+    own = ((layout.entity_logs.get(name), events) for name, events in logs)
+    return [
+        pl.DataFrame({layout.entity or "": events[log.key], TIME: events[TIME]})
+        for log, events in own
+        if log and log.time
+    ]
+
+
+def named_in(layout: Layout, logs: Logs) -> pl.Series:
     """The entities that these events name."""
-    return distinct(_names(layout, events))
+    return distinct(entity_columns(layout, logs.items()))
 
 
 def log_only_entities(
@@ -236,5 +271,5 @@ def without_labels(layout: Layout, rows: pl.DataFrame, *, positives_only: bool) 
 
 
 def set_columns(layout: Layout, sides: Sides) -> dict[str, SetColumn]:
-    columns = [*layout.events.values(), *layout.rows.values()]
+    columns = reversed(layout.columns)  # So that a column of the rows has the last word.
     return {c.name: SetColumn(c.key, Frame(sides.sets(c.name))) for c in columns if c.key}

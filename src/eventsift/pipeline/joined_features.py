@@ -11,7 +11,7 @@ from eventsift.featurize.spec_files import SpecSource
 from eventsift.featurize.specs import Spec
 from eventsift.pipeline.given_features import as_column
 from eventsift.pipeline.history import identify_rows, set_columns
-from eventsift.pipeline.log_match import check_log
+from eventsift.pipeline.log_match import check_logs
 from eventsift.pipeline.options import FitOptions, thread_count
 from eventsift.pipeline.preparing import Tables, describes_entities, label_delay
 from eventsift.tables import LABEL, TIME, Layout, Source
@@ -30,7 +30,7 @@ def compute_joined(rows: Source, spec: SpecSource, options: FitOptions) -> pl.Da
     layout, history = tables.layout, tables.history(positives_only=False)
     specs = joined_specs(spec, options, layout)
     if not any(one.on for one in specs):  # With `on`, a spec may reach the log by another key.
-        check_log(layout, tables.rows, tables.events)
+        check_logs(layout, tables.rows, tables.logs)
     edges = block_edges(history.rows[TIME].to_numpy(), None, None) if layout.rows_time else ()
     release = LabelAvailability(label_delay(options, layout), edges)
     engine = history.engine(

@@ -1,31 +1,37 @@
-"""Checks that a log is about the entities that it is meant to describe."""
+"""Checks that each log is about the ids that it is meant to describe."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import digest_column, encode
-from eventsift.pipeline.history import named_in
+from eventsift.pipeline.history import Logs, entity_columns, named_in
 from eventsift.pipeline.state import State
 from eventsift.progress import say, warn
-from eventsift.tables import Layout
+from eventsift.tables import Layout, title_of
 
 _POOR_MATCH = 0.5
 _MIN_ENTITIES = 20  # Fewer may all be new, and without events, by chance.
 
 
-def check_log(layout: Layout, rows: pl.DataFrame, log: pl.DataFrame | None) -> float | None:
-    """The share of the rows' entities that the log names. A log that names none is refused."""
-    if log is None or not layout.entity:
+def check_logs(layout: Layout, rows: pl.DataFrame, logs: Logs) -> float | None:
+    """The share of the rows' entities that the logs name. A log that matches nothing is refused."""
+    for name, log in layout.logs.items():
+        asking = logs[log.through] if log.through else rows
+        ids = asking[log.by].drop_nulls().unique()
+        found = _count_in(ids, (logs[name][one] for one in (log.key, log.counterpart) if one))
+        if len(ids) and not found:
+            raise InputError(_no_match(layout, name, ids, logs[name]))
+        where = title_of(log.through) if log.through else "the rows"
+        say(f"{_titled(name)} names {found:,} of the {len(ids):,} values of {log.by} in {where}.")
+    if not layout.entity_logs:
         return None
-    ids = rows[layout.entity].drop_nulls().unique()
-    found = _count_in(ids, _id_columns(layout, [log]))
-    if len(ids) and not found:
-        raise InputError(_no_match(layout, ids, log))
+    if len(logs) > 1:  # Most entities may well be missing from one of several logs.
+        ids = rows[layout.entity or ""].drop_nulls().unique()
+        found = _count_in(ids, entity_columns(layout, logs.items()))
     share = found / max(len(ids), 1)
-    say(f"The log names {found:,} of the {len(ids):,} values of {layout.entity} in the rows.")
     for caution in match_caution(share):
         warn(caution)
     return share
@@ -40,22 +46,23 @@ def match_caution(share: float | None) -> list[str]:
     ]
 
 
-def check_added_log(layout: Layout, state: State, ids: pl.Series, log: pl.DataFrame) -> None:
+def check_added_log(
+    layout: Layout, state: State, ids: pl.Series, name: str, events: pl.DataFrame
+) -> None:
     """`ids` are the entities to score. A log added for them may also be about known entities."""
-    ids = ids.unique()
-    if not (len(ids) and log.height) or _count_in(ids, _id_columns(layout, [log])):
-        return
-    named, entity = named_in(layout, log), layout.entity or ""
-    in_rows = _count_in(named, [state.held_rows([entity])[entity]])
-    if in_rows or _count_in(named, _id_columns(layout, state.logs())):
-        return
-    if len(ids) >= _MIN_ENTITIES and not _count_in(ids, _id_columns(layout, state.logs())):
-        raise InputError(_no_match(layout, ids, log))
-    warn(_no_match(layout, ids, log))
 
+    def held() -> Iterable[pl.Series]:
+        return entity_columns(layout, state.events(*layout.entity_logs))
 
-def _id_columns(layout: Layout, logs: Iterable[pl.DataFrame]) -> Iterator[pl.Series]:
-    return (log[name] for log in logs for name in (layout.entity, layout.counterpart) if name)
+    ids, new = ids.unique(), {name: events}
+    if not (len(ids) and events.height) or _count_in(ids, entity_columns(layout, new.items())):
+        return
+    named, entity = named_in(layout, new), layout.entity or ""
+    if _count_in(named, [state.held_rows([entity])[entity]]) or _count_in(named, held()):
+        return
+    if len(ids) >= _MIN_ENTITIES and not _count_in(ids, held()):
+        raise InputError(_no_match(layout, name, ids, events))
+    warn(_no_match(layout, name, ids, events))
 
 
 def _count_in(ids: pl.Series, columns: Iterable[pl.Series]) -> int:
@@ -67,10 +74,17 @@ def _count_in(ids: pl.Series, columns: Iterable[pl.Series]) -> int:
     return int(found[:-1].sum())
 
 
-def _no_match(layout: Layout, ids: pl.Series, log: pl.DataFrame) -> str:
-    other = log[layout.entity or ""].min()
+def _titled(name: str) -> str:
+    return "T" + title_of(name)[1:]
+
+
+def _no_match(layout: Layout, name: str, ids: pl.Series, events: pl.DataFrame) -> str:
+    log = layout.logs[name]
+    what = "entities" if name in layout.entity_logs else "ids"
+    where = title_of(log.through) if log.through else "the rows"
     return (
-        f"The log (--events) names none of the {len(ids):,} entities in the rows. The rows have "
-        f"{layout.entity} {ids.min()!r}, and the log has {layout.events_entity} {other!r}. Check "
-        "the file and --entity, and write the ids alike: they are text, so 007 is not 7."
+        f"{_titled(name)} (--events) names none of the {len(ids):,} {what} in {where}. Those have "
+        f"{log.by} {ids.min()!r}, and the log has {log.key_in_file} {events[log.key].min()!r}. "
+        "Check the file and its key or --entity, and write the ids alike: they are text, so 007 is "
+        "not 7."
     )

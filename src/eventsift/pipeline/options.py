@@ -81,7 +81,7 @@ class FitOptions(Fit):
 
     def read_specs(self, source: SpecSource, layout: Layout) -> list[Spec]:
         may_look_ahead = self.hindsight or not layout.rows_time
-        specs = read_specs(source, layout.clock, may_look_ahead=may_look_ahead)
+        specs = read_specs(source, layout.clock, layout.logs, may_look_ahead=may_look_ahead)
         for spec in (node for node in walk(specs) if isinstance(node, Spec)):
             # By any other key, a row would read whatever happens to be scored beside it.
             ranks = spec.expansion and spec.expansion.traits.in_group

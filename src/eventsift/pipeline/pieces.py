@@ -17,6 +17,7 @@ from eventsift import cleanup
 from eventsift.errors import InputError
 from eventsift.memory import check_room
 from eventsift.pipeline.history import History
+from eventsift.tables import stored_name
 
 
 class ScratchFolder:
@@ -28,7 +29,7 @@ class ScratchFolder:
 
 
 def file_of(folder: Path, table: str, piece: int) -> Path:
-    return folder / f"{table}.{piece:05}.parquet"
+    return folder / f"{stored_name(table)}.{piece:05}.parquet"
 
 
 def _stamp(file: Path) -> tuple[int, int] | None:
@@ -46,16 +47,15 @@ def _bytes(scan: pl.LazyFrame) -> int:
 class Pieces:
     folder: Path
     count: int
-    tables: tuple[str, ...]  # "rows", and "events" if there is a log.
+    tables: tuple[str, ...]
     stamps: dict[Path, tuple[int, int] | None]
     scratch: ScratchFolder | None = field(default=None, repr=False)  # Keeps that folder alive.
 
     @classmethod
-    def open(cls, folder: Path, count: int, *, has_log: bool) -> Self:
-        tables = ("rows", "events") if has_log else ("rows",)
+    def open(cls, folder: Path, count: int, tables: Collection[str]) -> Self:
         folder = folder.absolute()
         files = [file_of(folder, table, piece) for table in tables for piece in range(count)]
-        return cls(folder, count, tables, {file: _stamp(file) for file in files})
+        return cls(folder, count, tuple(tables), {file: _stamp(file) for file in files})
 
     @classmethod
     def written(cls, scratch: ScratchFolder, count: int, blank: History) -> Self:
@@ -64,7 +64,7 @@ class Pieces:
             for piece in range(count):
                 if not (file := file_of(scratch.path, table, piece)).exists():
                     empty.write_parquet(file)
-        pieces = cls.open(scratch.path, count, has_log=blank.events is not None)
+        pieces = cls.open(scratch.path, count, blank.tables())
         return replace(pieces, scratch=scratch)
 
     def _file(self, table: str, piece: int) -> Path:
@@ -77,7 +77,7 @@ class Pieces:
         return pl.scan_parquet([self._file(table, piece) for piece in pieces], glob=False)
 
     def blank(self) -> History:
-        return History(*(self._scan(table, [0]).head(0).collect() for table in self.tables))
+        return History.of({name: self._scan(name, [0]).head(0).collect() for name in self.tables})
 
     def piece(self, table: str, number: int) -> pl.DataFrame:
         return self._scan(table, [number]).collect()
@@ -89,13 +89,13 @@ class Pieces:
         scan = self._scan(table, range(self.count))
         names = [n for n in scan.collect_schema() if columns is None or n in columns]
         scan = scan.select(pl.selectors.by_name(names))
-        check_room(_bytes(scan), f"Holding all of the model's {table}")
+        check_room(_bytes(scan), f"Holding all of the model's {stored_name(table)}")
         return scan.collect(engine="in-memory")
 
     def history(self) -> History:
         size = sum(_bytes(self._scan(table, range(self.count))) for table in self.tables)
         check_room(size, "Holding all of the model's history")
-        return History(*map(self.whole, self.tables))
+        return History.of({name: self.whole(name) for name in self.tables})
 
     def copy_to(self, folder: Path) -> None:
         for table in self.tables:

@@ -51,7 +51,9 @@ def planned(study: Study, audit: Audit, test: pl.DataFrame | None, split: str | 
     """The study with its final plan, which knows of repeats, of entities' ages and of --split."""
     layout = study.layout
     study = _keeping_repeats_whole(study, audit)
-    if layout.events_time and not (layout.rows_time or layout.group):
+    if any(log.time for log in layout.entity_logs.values()) and not (
+        layout.rows_time or layout.group
+    ):
         study = _by_first_event(study, test, forced=split == "time")
     if split == "time" and study.cases.times is None:
         raise InputError("--split time needs the time of each labelled row. Give it with --time.")
@@ -97,9 +99,13 @@ def _keeping_repeats_whole(study: Study, audit: Audit) -> Study:
 def _by_first_event(study: Study, test: pl.DataFrame | None, *, forced: bool) -> Study:
     """Entities have no time of their own, so each takes that of its first event."""
     engine, entity = study.context.engine, study.layout.entity or ""
-    assert engine.events is not None
-    codes = engine.codes((entity,), engine.events)
-    first, last = _lifetimes(codes.rows, engine.events.array(TIME))
+    timed = [
+        (log.key, engine.logs[name]) for name, log in study.layout.entity_logs.items() if log.time
+    ]
+    codes = encode(np.concatenate([engine.digests(key, events) for key, events in timed]))
+    first, last = _lifetimes(
+        codes.rows, np.concatenate([events.array(TIME) for _, events in timed])
+    )
     own = codes.find(engine.digests(entity, engine.rows))
     if np.mean(own[study.rows] >= 0) < 0.5:
         return study

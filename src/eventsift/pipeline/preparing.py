@@ -14,7 +14,9 @@ from eventsift.featurize.families import SearchContext
 from eventsift.options import TaskOptions
 from eventsift.pipeline.history import (
     History,
+    Logs,
     counted_once,
+    entity_times,
     identify_events,
     identify_rows,
     log_only_entities,
@@ -26,7 +28,18 @@ from eventsift.pipeline.planning import plan_for_rows, planned
 from eventsift.selection.audit.findings import Audit
 from eventsift.selection.audit.repeats import contents
 from eventsift.selection.study import Labelled, Study
-from eventsift.tables import LABEL, TIME, WEIGHT, Files, Layout, RawTable, Sides, Source, read_table
+from eventsift.tables import (
+    LABEL,
+    TIME,
+    WEIGHT,
+    Files,
+    Layout,
+    RawTable,
+    Sides,
+    Source,
+    read_table,
+    sources_of,
+)
 from eventsift.tasks import task_of
 
 _UNLABELLED_ROWS = 20_000
@@ -40,36 +53,37 @@ class Tables:
     layout: Layout
     sides: Sides
     rows: pl.DataFrame
-    events: pl.DataFrame | None
+    logs: Logs
     test: pl.DataFrame | None
     audit: Audit = field(default_factory=Audit)
 
     @classmethod
     def read(cls, source: Source, options: FitOptions) -> Tables:
-        return cls.of(Files.learn(options, source, options.events), read_test(options), options)
+        files = Files.learn(options, sources_of(options, source))
+        return cls.of(files, read_test(options), options)
 
     @classmethod
     def of(cls, files: Files, test: RawTable | None, options: FitOptions) -> Tables:
-        layout, sides, (rows, events) = files.layout, files.sides, files.typed()
+        layout, sides, (rows, logs) = files.layout, files.sides, files.typed()
         if test is None:
-            return cls(layout, sides, rows, events, None)
+            return cls(layout, sides, rows, logs, None)
         sides = sides.refreshed(layout, options.test_join)
-        return cls(layout, sides, rows, events, layout.read_rows(test, sides, labelled=False)[0])
+        return cls(layout, sides, rows, logs, layout.read_rows(test, sides, labelled=False)[0])
 
     def history(self, positives_only: bool, named: pl.Series | None = None) -> History:
-        """`named` are the entities that the log names, if it is not among these tables."""
+        """`named` are the entities that the logs name, if those are not among these tables."""
         layout = self.layout
         rows = counted_once(layout, identify_rows(layout, self.rows))
-        events = None if self.events is None else identify_events(layout, self.events)
+        logs = {name: identify_events(layout, name, events) for name, events in self.logs.items()}
         rows = self._as_audited(rows)
-        history = History(rows, events)
+        history = History(rows, logs)
         if positives_only:  # Everyone else is unknown, and stands in for the negatives.
             if describes_entities(layout):
-                named = named_in(layout, events) if named is None else named
+                named = named_in(layout, logs) if named is None else named
                 rows = pl.concat([rows, log_only_entities(layout, self.sides, rows, named)])
-            history = History(rows.with_columns(pl.col(LABEL).fill_null(0)), events)
+            history = History(rows.with_columns(pl.col(LABEL).fill_null(0)), logs)
         if self.test is not None:
-            history = history.plus([counted_once(layout, identify_rows(layout, self.test))], None)
+            history = history.plus([counted_once(layout, identify_rows(layout, self.test))], {})
         return history
 
     def _as_audited(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -81,9 +95,9 @@ class Tables:
             rows = rows.filter((place == 1) | pl.col(LABEL).is_null())
         if late and self.layout.rows_time:
             return rows.with_columns(pl.when(pl.col(TIME) <= late.complete_until).then(LABEL))
-        if late and self.events is not None:
+        if late and (times := entity_times(self.layout, self.logs.items())):
             entity = pl.col(self.layout.entity or "")
-            first = self.events.group_by(entity).agg(pl.min(TIME))
+            first = pl.concat(times).group_by(entity).agg(pl.min(TIME))
             young = first.filter(pl.col(TIME) > late.complete_until).to_series().implode()
             return rows.with_columns(pl.when(~entity.is_in(young)).then(LABEL))
         return rows
@@ -110,8 +124,8 @@ def read_test(options: FitOptions) -> RawTable | None:
 
 
 def describes_entities(layout: Layout) -> bool:
-    """Whether each row is an entity, described by the whole log."""
-    return bool(layout.events_entity and not layout.group and not layout.rows_time)
+    """Whether each row is an entity, described by the whole of its logs."""
+    return bool(layout.entity_logs and not layout.group and not layout.rows_time)
 
 
 def label_delay(options: TaskOptions, layout: Layout) -> int | None:
@@ -182,7 +196,7 @@ def study_of(
         entity = layout.entity or ""
         everyone = tables.bare_entities(history.entity_ids(layout))
         engine = replace(engine, entities=Frame(everyone))
-        engine = LabelledEntities.of(engine, entity, labelled.frame)
+        engine = LabelledEntities.of(engine, layout, labelled.frame)
         others = everyone.filter(~everyone[entity].is_in(history.rows[entity].implode()))
         pool = pl.concat(
             [pool, others.select(pool.columns).with_columns(pl.lit(False).alias(HELD))]

@@ -9,14 +9,14 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import combine, digest_column, encode
-from eventsift.featurize.specs import columns_of
+from eventsift.featurize.specs import columns_of, source_readers
 from eventsift.pipeline.model import Model, load_model
 from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import Tables
 from eventsift.selection.audit.findings import Audit
 from eventsift.selection.models.recipe import Recipe
 from eventsift.selection.study import Study
-from eventsift.tables import LABEL, TIME, Layout
+from eventsift.tables import LABEL, LOG, ROWS, TIME, Layout, LogRequest, full_name, parse_logs
 from eventsift.validation.splits import Split
 
 
@@ -30,24 +30,40 @@ def with_earlier(given: dict[str, Any]) -> tuple[FitOptions, Model | None]:
 
 def _inherited(like: Model, given: dict[str, Any]) -> dict[str, Any]:
     """The earlier model's options and roles, under any that the user gives anew."""
-    columns = [*like.layout.rows.values(), *like.layout.events.values()]
-    used = columns_of(like.ensemble.recipe.inputs.nodes)
-    roles = [f"{c.name}={c.role}" for c in columns if c.name in used and c.role != "set"]
+    layout, used = like.layout, columns_of(like.ensemble.recipe.inputs.nodes)
+    roles = [
+        f"{full_name(table, name)}={column.role}"
+        for table, columns in layout.tables.items()
+        for name, column in columns.items()
+        # A link is an id in any case, and may have another name in the log's file.
+        if name in used and column.role != "set" and name not in layout.links(table)
+    ]
     fresh = {name: value for name, value in given.items() if value is not None}
     if fresh.keys() & {"min_precision", "max_fpr", "flag_rate"}:
         fresh = dict.fromkeys(("min_precision", "max_fpr", "flag_rate")) | fresh
     if "features" in fresh:
         raise InputError("--like keeps the earlier model's features. Leave out it or --features.")
+    if "events" in fresh:
+        requests = parse_logs(fresh["events"]).items()
+        fresh["events"] = {name: _keyed_alike(layout, name, one) for name, one in requests}
     return FitOptions.passed_on(like.options) | {"role": [*like.options["role"], *roles]} | fresh
+
+
+def _keyed_alike(layout: Layout, name: str, request: LogRequest) -> LogRequest:
+    """A log keeps the key and the time that it had, unless the user gives others."""
+    if (log := layout.logs.get(name)) is None or (name == LOG and name in layout.entity_logs):
+        return request
+    key = f"{full_name(log.through or ROWS, log.by)}={log.key_in_file}"
+    return replace(request, key=request.key or key, time=request.time or log.time)
 
 
 def _check_alike(like: Model, layout: Layout) -> None:
     used = columns_of(like.ensemble.recipe.inputs.nodes)
-    for own, new in ((like.layout.rows, layout.rows), (like.layout.events, layout.events)):
-        if missing := sorted(used.intersection(own).difference(new)):
+    for table, own in like.layout.tables.items():
+        if lost := sorted(used.intersection(own).difference(layout.tables.get(table, ()))):
             raise InputError(
-                f"The model given with --like reads {missing[0]!r}, which these tables lack. "
-                "Give the same columns, --events and --join as when it was fitted."
+                f"The model given with --like reads {full_name(table, lost[0])!r}, which these "
+                "tables lack. Give the same columns, --events and --join as when it was fitted."
             )
 
 
@@ -65,9 +81,9 @@ def read_alike(like: Model, given: dict[str, Any], tables: Tables) -> Tables:
 def is_sound(like: Model, study: Study, left_out: Collection[str]) -> bool:
     """Whether none of the earlier model's features rests on a flaw of these tables."""
     nodes = like.ensemble.recipe.without_known_label().inputs.nodes
-    return columns_of(nodes).isdisjoint(left_out) and not any(
-        map(study.context.recalls_label, nodes)
-    )
+    sources = {ROWS, *(spec.source for spec in source_readers(nodes))}
+    read = {full_name(source, name) for source in sources for name in columns_of(nodes)}
+    return read.isdisjoint(left_out) and not any(map(study.context.recalls_label, nodes))
 
 
 def chosen_until(like: Model) -> int | None:

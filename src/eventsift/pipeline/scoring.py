@@ -11,21 +11,22 @@ from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import find_sorted
 from eventsift.featurize.engine.evaluator import Engine, SetColumn
 from eventsift.featurize.engine.frames import HELD, ROW
-from eventsift.featurize.shape import ASKED, EVENTS
+from eventsift.featurize.shape import ASKED
 from eventsift.featurize.specs import columns_of
 from eventsift.options import ScoringOptions
 from eventsift.pipeline.batch import Batch
 from eventsift.pipeline.gaps import check_gap
 from eventsift.pipeline.history import (
     History,
+    Logs,
     as_history,
     counted_once,
     distinct,
-    identify_events,
+    entity_columns,
     identify_rows,
     log_only_entities,
     merged,
-    named_in,
+    read_logs,
     set_columns,
     without_labels,
 )
@@ -42,7 +43,7 @@ from eventsift.pipeline.preparing import describes_entities
 from eventsift.pipeline.shared_history import borrowed_history, borrowed_sides
 from eventsift.pipeline.state import NOTHING_UNLABELLED
 from eventsift.progress import say, warn
-from eventsift.tables import LABEL, TIME, Sides, Source, listing
+from eventsift.tables import LABEL, ROWS, TIME, Sides, Source, listing
 
 _CHECKED_ROWS = 20_000
 
@@ -57,7 +58,7 @@ def prepare(
     allow_gap: bool = False,
     other: ModelParts | None = None,
 ) -> Batch:
-    """Without `rows`, the batch is everything in the history and the log that has no label.
+    """Without `rows`, the batch is everything in the history and the logs that has no label.
 
     The batch also sees the history of `other`, a model that this one is compared with.
     """
@@ -71,27 +72,24 @@ def prepare(
         tables, _ = replay(model, backend, given, sides, labelled=labelled, allow_gap=allow_gap)
         return LargeBatch.of(tables, nodes, threads)
 
-    history: Source | None
-    events: Source | None
-    rows, history, events = (
-        given[name].sample(given[name].size) if name in given else None
-        for name in (ASKED, ADDED, EVENTS)
-    )
+    new: dict[str, Source] = {
+        ROWS if name == ADDED else name: one.sample(one.size) for name, one in given.items()
+    }
+    rows = new.pop(ASKED, None)
     if model.state.outside:
-        state, history, events = model.state.restored(
+        state, new = model.state.restored(
             layout,
             sides,
-            history,
-            events,
+            new,
             positives_only=model.options["positives_only"],
             everything=rows is None,
         )
         model = replace(model, state=state)
     sets = model.sets if sides is model.sides else set_columns(layout, sides)
-    added = [] if history is None else _read_history(model, history, sides)
-    log = None if events is None else identify_events(layout, layout.read_events(events, sides))
+    added = _read_history(model, new[ROWS], sides) if ROWS in new else []
+    logs = read_logs(layout, sides, new)
     if rows is None:  # These rows are in the history already.
-        typed = _unlabelled(model, added, log, sides)
+        typed = _unlabelled(model, added, logs, sides)
         keys = pl.DataFrame([typed[key] for key in layout.keys])
     else:
         typed, keys = layout.read_rows(rows, sides, labelled=labelled)
@@ -99,12 +97,12 @@ def prepare(
         typed = _marked(model, identify_rows(layout, typed))
         added += as_history(layout, typed)
     if other:
-        borrowed = borrowed_history(model, model.state.history.plus(added, log), other)
+        borrowed = borrowed_history(model, model.state.history.plus(added, logs), other)
         added = [borrowed.rows, *added]  # A label in --history has the last word.
-        if borrowed.events is not None:
-            log = borrowed.events if log is None else merged(borrowed.events, log)
-    _check(model, typed, added, log, allow_gap)
-    engine = _engine(model, typed, added, log, sets)
+        for name, events in borrowed.logs.items():
+            logs[name] = merged(events, logs[name]) if name in logs else events
+    _check(model, typed, added, logs, allow_gap)
+    engine = _engine(model, typed, added, logs, sets)
     return Batch(replace(engine, threads=threads), typed, keys, len(nodes))
 
 
@@ -154,26 +152,29 @@ def _check_inputs(
     # A mere sample of what joins the history would show gaps that are not there.
     if model.state.outside or any(one.size > most for one in new.values()):
         return
-    narrow = replace(sides, layout=layout.only([layout.entity, layout.counterpart])).unchecked()
+    others = [log.counterpart for log in layout.logs.values()]
+    narrow = replace(sides, layout=layout.only([layout.entity, *others])).unchecked()
     typed = {
         name: read_typed(narrow, name, one.select(narrow.layout.needed()).sample(most))
         for name, one in new.items()
     }
-    _check(model, some, [typed[ADDED]] if ADDED in typed else [], typed.get(EVENTS), allow_gap)
+    added = [typed.pop(ADDED)] if ADDED in typed else []
+    _check(model, some, added, typed, allow_gap)
 
 
 def _check(
     model: ModelParts,
     asked: pl.DataFrame,
     added: list[pl.DataFrame],
-    log: pl.DataFrame | None,
+    logs: Logs,
     allow_gap: bool,
 ) -> None:
-    layout, logs = model.layout, [] if log is None else [log]
-    if log is not None and layout.entity:
-        check_added_log(layout, model.state, asked[layout.entity], log)
+    layout = model.layout
+    for name in filter(layout.entity_logs.__contains__, logs):
+        check_added_log(layout, model.state, asked[layout.entity or ""], name, logs[name])
     if layout.rows_time and not allow_gap:
-        check_gap(model, asked[TIME].to_numpy(), {"rows": added, "events": logs})
+        new = {ROWS: added} | {name: [events] for name, events in logs.items()}
+        check_gap(model, asked[TIME].to_numpy(), new)
 
 
 def _marked(model: ModelParts, rows: pl.DataFrame) -> pl.DataFrame:
@@ -196,13 +197,14 @@ def _read_history(model: ModelParts, source: Source, sides: Sides) -> list[pl.Da
 
 
 def _unlabelled(
-    model: ModelParts, added: list[pl.DataFrame], log: pl.DataFrame | None, sides: Sides
+    model: ModelParts, added: list[pl.DataFrame], logs: Logs, sides: Sides
 ) -> pl.DataFrame:
     layout = model.layout
-    rows = History(model.state.held_rows()).plus(added, None).rows
+    rows = History(model.state.held_rows()).plus(added, {}).rows
     found = without_labels(layout, rows, positives_only=model.options["positives_only"])
     if describes_entities(layout):
-        named = [named_in(layout, events) for events in chain(model.state.logs(), [log])]
+        events = chain(model.state.events(*layout.entity_logs), logs.items())
+        named = [distinct([column]) for column in entity_columns(layout, events)]
         found = pl.concat([found, log_only_entities(layout, sides, rows, distinct(named))])
         warn_of_missing_rows(model, found)
     if not found.height:
@@ -218,7 +220,7 @@ def missing_rows(model: ModelParts, rows: pl.DataFrame) -> tuple[int, list[str]]
     layout, used = model.layout, columns_of(model.ensemble.recipe.inputs.nodes)
     through_entity = {layout.entity, layout.id}
     for join in layout.joins:
-        through_entity |= set(join.brings if join.left.get("rows") in through_entity else ())
+        through_entity |= set(join.brings if join.left.get(ROWS) in through_entity else ())
     columns = (column for column in layout.rows.values() if column.name in used)
     names = sorted({column.key or column.name for column in columns} - through_entity)
     if not (names and describes_entities(layout)):
@@ -239,25 +241,24 @@ def _engine(
     model: ModelParts,
     asked: pl.DataFrame,
     added: list[pl.DataFrame],
-    log: pl.DataFrame | None,
+    logs: Logs,
     sets: dict[str, SetColumn],
 ) -> Engine:
     """Resume the saved state if all that is new comes after it. Otherwise replay the history."""
     state, layout = model.state, model.layout
     if asked.is_empty():
         return model.engine_over(state.blank, sets)
-    if not added and log is None and sets is model.sets:
+    if not (added or logs) and sets is model.sets:
         return model.engine
-    new = [asked, *added, *([] if log is None or not layout.events_time else [log])]
+    new = [asked, *added, *(events for events in logs.values() if TIME in events)]
     resumes = state.clock is not None and all((table[TIME] > state.clock).all() for table in new)
     if not resumes:
-        return model.engine_over(state.history.plus(added, log), sets)
+        return model.engine_over(state.history.plus(added, logs), sets)
     # A log without a time is read whole, so the memory holds nothing of it.
-    whole_log = layout.events_entity and not layout.events_time
-    blank = History(state.blank.rows, state.history.events if whole_log else state.blank.events)
-    engine = replace(
-        model.engine_over(blank.plus(added, log), sets),
-        memory=state.memory,
-        recalled=state.recalled,
+    whole = [name for name, log in layout.logs.items() if not log.time]
+    blank = History(state.blank.rows, state.blank.logs | {n: state.history.logs[n] for n in whole})
+    engine = model.engine_over(blank.plus(added, logs), sets)
+    unchanged = {name: model.engine.logs[name] for name in whole if name not in logs}
+    return replace(
+        engine, logs=engine.logs | unchanged, memory=state.memory, recalled=state.recalled
     )
-    return replace(engine, events=model.engine.events) if whole_log and log is None else engine

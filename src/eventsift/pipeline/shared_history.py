@@ -8,8 +8,9 @@ from eventsift.featurize.engine.frames import HELD, ROW, UNIT
 from eventsift.featurize.specs import KINDS, Node, columns_of
 from eventsift.pipeline.history import History, content_digests, places_in
 from eventsift.pipeline.model_parts import ModelParts
+from eventsift.pipeline.state import contents_of
 from eventsift.progress import warn
-from eventsift.tables import LABEL, TIME, Sides, as_text
+from eventsift.tables import LABEL, ROWS, TIME, Sides, as_text, option_for
 from eventsift.tables.schema.joins import KEY
 
 _MAX_BLIND_SHARE = 0.03  # Of a model's gain, that may rest on columns which the other did not keep.
@@ -18,15 +19,14 @@ _MAX_BLIND_SHARE = 0.03  # Of a model's gain, that may rest on columns which the
 def borrowed_history(model: ModelParts, known: History, other: ModelParts) -> History:
     """The other model's rows and events, in the form in which they can join `known`."""
     theirs, layout = other.state.history, model.layout
-    rows, events = known.rows.clear(), None
+    rows = known.rows.clear()
     if layout.rows_time and other.layout.rows_time:  # Without a time, counts over rows are frozen.
         same_label = (layout.label, layout.classes) == (other.layout.label, other.layout.classes)
         reads_new_labels = same_label and model.state.release.delay is not None
         given = theirs.rows if reads_new_labels else theirs.rows.drop(LABEL)
-        rows = _converted(model, "rows", known.rows, given)
-    if known.events is not None and theirs.events is not None:
-        events = _converted(model, "events", known.events, theirs.events)
-    return History(rows, events)
+        rows = _converted(model, ROWS, known.rows, given)
+    both = [name for name in known.logs if name in theirs.logs]
+    return History(rows, {n: _converted(model, n, known.logs[n], theirs.logs[n]) for n in both})
 
 
 def borrowed_sides(sides: Sides, other: Sides) -> Sides:
@@ -56,7 +56,7 @@ def _converted(
     # Two models may know a row by different columns, so rows are matched on those that both kept.
     # What a join brought may have been corrected since, and identifies nothing.
     layout = model.layout
-    own = layout.own_rows if table == "rows" else layout.own_events
+    own = layout.own(table)
     names = [n for n in (*layout.keys, layout.entity, *own, TIME) if n in theirs.columns]
     held, new = (pl.DataFrame({ROW: content_digests(one, names)}) for one in (known, converted))
     places = places_in(held, new)
@@ -70,10 +70,10 @@ def _check_columns(model: ModelParts, table: str, missing: set[str]) -> None:
     read = {node: _past_columns(node) & missing for node in model.ensemble.recipe.inputs.features}
     if not (names := set().union(*read.values())):
         return
-    option = "--history" if table == "rows" else "--events"
+    option, what = option_for(table), contents_of(table)
     problem = (
-        f"One model has {table} that the other has not seen, but did not keep their column "
-        f"{min(names)!r}, which the other reads. Name the {table} between the two fits with "
+        f"One model has {what} that the other has not seen, but did not keep their column "
+        f"{min(names)!r}, which the other reads. Name the {what} between the two fits with "
         f"{option}, so that both see the same history."
     )
     if model.gains(node for node in read if read[node]).sum() > _MAX_BLIND_SHARE:

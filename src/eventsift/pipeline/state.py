@@ -1,11 +1,11 @@
 """What a model remembers of its data: the history, and what was computed from it."""
 
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
 
@@ -15,32 +15,41 @@ from eventsift.featurize.engine.evaluator import Table
 from eventsift.featurize.engine.labels import LabelAvailability
 from eventsift.featurize.engine.sweep import Memory
 from eventsift.featurize.specs import Node
-from eventsift.pipeline.history import History, identify_events
+from eventsift.pipeline.history import History, read_logs
 from eventsift.pipeline.pieces import Pieces
 from eventsift.pipeline.preparing import Tables
 from eventsift.progress import say, warn
 from eventsift.selection.study import Study
-from eventsift.tables import LABEL, TIME, Layout, Sides, Source
+from eventsift.tables import (
+    LABEL,
+    LOG,
+    ROWS,
+    TIME,
+    Layout,
+    Sides,
+    Source,
+    option_for,
+)
 
-OPTIONS = {"rows": "--history", "events": "--events"}
 NOTHING_UNLABELLED = "Everything that the model holds has a label. Name a file of rows to score."
-type Named = Source | None
+
+
+def contents_of(table: str) -> str:
+    return {ROWS: "rows", LOG: "events"}.get(table, f"events of {table}")
 
 
 @dataclass(frozen=True)
 class Outside:
     """History that was too large for the model's folder, and that the user names when scoring."""
 
-    sizes: dict[str, int]  # Of "rows", "events" or both, at fit.
+    sizes: dict[str, int]  # Of those tables, at fit.
     read: tuple[str, ...]  # Those that a feature reads.
     labels_until: int | None = None  # Later labels were not fitted on, and wait for the next fit.
 
-    def require(self, history: Named, events: Named, *, everything: bool = False) -> None:
-        named = {"rows": history, "events": events}
-        missing = [t for t in (self.sizes if everything else self.read) if named[t] is None]
-        if missing:
-            what = " and ".join(f"{self.sizes[table]:,} {table}" for table in missing)
-            how = " and ".join(OPTIONS[table] for table in missing)
+    def require(self, named: Collection[str], *, everything: bool = False) -> None:
+        if missing := [t for t in (self.sizes if everything else self.read) if t not in named]:
+            what = " and ".join(f"{self.sizes[table]:,} {contents_of(table)}" for table in missing)
+            how = " and ".join(map(option_for, missing))
             raise InputError(
                 f"The {what} that this model was fitted on were too many for its folder, and it "
                 f"cannot score without them. Name them, with any that came since, with {how}."
@@ -49,9 +58,13 @@ class Outside:
     def check_size(self, table: str, size: int) -> None:
         if table in self.read and size < self.sizes[table]:
             warn(
-                f"{OPTIONS[table]} holds {size:,} {table}, and the model was fitted on "
-                f"{self.sizes[table]:,}. Counts and rates will miss the rest."
+                f"{option_for(table)} holds {size:,} {contents_of(table)}, and the model was "
+                f"fitted on {self.sizes[table]:,}. Counts and rates will miss the rest."
             )
+
+    def renamed(self, rename: Callable[[str], str]) -> Self:
+        sizes = {rename(table): size for table, size in self.sizes.items()}
+        return replace(self, sizes=sizes, read=tuple(map(rename, self.read)))
 
     def as_fitted(self, rows: pl.DataFrame) -> pl.DataFrame:
         if self.labels_until is None:
@@ -100,12 +113,11 @@ class State:
 
     def held_rows(self, columns: Collection[str] | None = None) -> pl.DataFrame:
         """The history's rows, with at least those of these columns that they have."""
-        return self.pieces.whole("rows", columns) if self.pieces else self.history.rows
+        return self.pieces.whole(ROWS, columns) if self.pieces else self.history.rows
 
-    def logs(self) -> Iterator[pl.DataFrame]:
-        """The history's events, a part at a time."""
-        reads = self.parts("events", sys.maxsize) if self.blank.events is not None else []
-        return (read() for read in reads)
+    def events(self, *logs: str) -> Iterator[tuple[str, pl.DataFrame]]:
+        """The events of these logs, a part at a time, each with its log's name."""
+        return ((name, read()) for name in logs for read in self.parts(name, sys.maxsize))
 
     def parts(self, table: str, rows: int) -> list[Callable[[], pl.DataFrame]]:
         """What reads each stored piece of a table, or else each slice of at most `rows` rows."""
@@ -136,31 +148,31 @@ class State:
     @property
     def history(self) -> History:
         if self.outside:
-            self.outside.require(None, None)
+            self.outside.require(())
         return self.stored
 
     def restored(
         self,
         layout: Layout,
         sides: Sides,
-        history: Named,
-        events: Named,
+        given: Mapping[str, Source],
         *,
         positives_only: bool,
         everything: bool,
-    ) -> tuple[State, Named, Named]:
-        """The state with its outside tables read in, and whichever of the two is still to add."""
+    ) -> tuple[State, dict[str, Source]]:
+        """The state with its outside tables read in, and those of `given` that are still to add."""
         outside = self.outside
         assert outside
-        outside.require(history, events, everything=everything)
-        rows, log = self.stored.rows, self.stored.events
-        if log is not None and "events" in outside.sizes and events is not None:
-            whole = identify_events(layout, layout.read_events(events, sides))
-            log, events = whole.select(log.columns), None
-            outside.check_size("events", log.height)
-        if "rows" in outside.sizes and history is not None:
-            typed = layout.read_rows(history, sides, labelled=True)[0]
-            whole = Tables(layout, sides, typed, log, None).history(positives_only).rows
-            rows, history = outside.as_fitted(whole).select(rows.columns), None
-            outside.check_size("rows", typed.height)
-        return replace(self, read_history=lambda: History(rows, log), outside=None), history, events
+        outside.require(given, everything=everything)
+        named = {name: source for name, source in given.items() if name in outside.sizes}
+        rows, logs = self.stored.rows, dict(self.stored.logs)
+        for name, events in read_logs(layout, sides, named).items():
+            logs[name] = events.select(logs[name].columns)
+            outside.check_size(name, events.height)
+        if ROWS in named:
+            typed = layout.read_rows(named[ROWS], sides, labelled=True)[0]
+            whole = Tables(layout, sides, typed, logs, None).history(positives_only).rows
+            rows = outside.as_fitted(whole).select(rows.columns)
+            outside.check_size(ROWS, typed.height)
+        state = replace(self, read_history=lambda: History(rows, logs), outside=None)
+        return state, {name: source for name, source in given.items() if name not in named}

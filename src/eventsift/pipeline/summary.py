@@ -27,7 +27,7 @@ def summarise(
     study: Study, recipe: Recipe, held_out: HeldOut, split: str, drift: Drift | None, audit: Audit
 ) -> dict[str, Any]:
     settings, layout, findings = study.settings, study.layout, recipe.findings
-    metric, events = settings.metric, study.engine.events
+    metric, logs = settings.metric, study.engine.logs
     families: dict[str, dict[str, Any]] = {}
     for feature in findings["features"]:
         family = families.setdefault(feature["family"], {"features": 0, "share": 0.0})
@@ -40,14 +40,14 @@ def summarise(
             n: held_out.measure(metric, settings.seed, p) for n, p in held_out.parts().items()
         },
         "split": split,
-        "task": "ranking" if study.task.ranks else "entities" if events is not None else "rows",
+        "task": "ranking" if study.task.ranks else "entities" if layout.entity_logs else "rows",
         "label": layout.label,
         "weight": layout.weight,  # With one, every share in the metrics is a share of weight.
         "data": {
             "labelled": len(study.rows),
             "positives": np.count_nonzero(study.cases.labels),
             "history": len(study.engine.rows),
-            "events": len(events or ()),
+            "events": sum(map(len, logs.values())),
         },
         "threshold": recipe.threshold,
         "metrics": study.task.side_metrics(held_out.scored),
@@ -87,7 +87,7 @@ def _cautions(study: Study, recipe: Recipe, held_out: HeldOut) -> list[str]:
 def _decisive(layout: Layout, recipe: Recipe) -> tuple[str, ...]:
     """The one or two columns from which most of the trees' gain comes, if there are such."""
     nodes = {formula(node): node for node in recipe.inputs.tree_columns}
-    usable = {*layout.rows, *layout.events} - {layout.entity, layout.group}
+    usable = {column.name for column in layout.columns} - {layout.entity, layout.group}
     parts = [
         (columns_of([nodes[feature["spec"]]]) & usable, feature["share"])
         for feature in recipe.findings["features"]

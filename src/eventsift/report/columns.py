@@ -9,7 +9,7 @@ from eventsift.featurize.engine.frames import ROW
 from eventsift.featurize.specs import columns_of
 from eventsift.pipeline.history import History
 from eventsift.pipeline.model import Model
-from eventsift.tables import LABEL, Column, Layout, is_positive, sample_by_key
+from eventsift.tables import LABEL, LOG, Column, Layout, is_positive, sample_by_key
 
 _SAMPLE = 50_000
 _CATEGORIES, _VALUES = 12, 8
@@ -21,9 +21,12 @@ def column_summary(model: Model, layout: Layout, history: History) -> dict[str, 
     rows = history.rows[sample_by_key(labelled, labelled[ROW], _SAMPLE)["index"]]
     positive = is_positive(rows[LABEL])
     tables = {"The labelled rows": [_facts(c, rows, positive) for c in layout.rows.values()]}
-    if history.events is not None:
-        events = sample_by_key(history.events, history.events[ROW], _SAMPLE)
-        tables["The log"] = [_facts(column, events, None) for column in layout.events.values()]
+    for name, log in history.logs.items():
+        events, title = (
+            sample_by_key(log, log[ROW], _SAMPLE),
+            "The log" + f" {name}" * (name != LOG),
+        )
+        tables[title] = [_facts(column, events, None) for column in layout.tables[name].values()]
     names = [n for n, c in layout.rows.items() if c.role == "category" and n in rows.columns]
     rates = [_rates(rows[name], positive) for name in names if rows[name].n_unique() > 1]
     sizes = model.summary["data"]
@@ -40,7 +43,7 @@ def _unused(model: Model, columns: list[dict[str, Any]]) -> dict[str, str]:
     """Why the model reads nothing of a column, other than that it leaks the label."""
     layout, used = model.layout, columns_of(model.ensemble.recipe.inputs.nodes)
     unused = dict.fromkeys(model.options["ignore"], "--ignore names it")
-    for name in filter(None, (layout.id, layout.event_id)):
+    for name in filter(None, (layout.id, *(log.id for log in layout.logs.values()))):
         unused[name] = "it only identifies a row"
     for column in columns:
         if column["name"] not in used and column["name"] not in layout.keys:

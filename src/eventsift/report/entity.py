@@ -35,7 +35,7 @@ def entity_page(
         context = {
             "timeline": _timeline(model, own) if log.timed and own.height else None,
             "events": _latest(model, own),
-            "linked": None if model.task.ranks else bad_neighbours(layout, history, log, name),
+            "linked": None if model.task.ranks else bad_neighbours(history, log, name),
         }
     return render(
         "entity.html",

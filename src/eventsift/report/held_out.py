@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from eventsift.pipeline.history import History
+from eventsift.pipeline.history import History, entity_times
 from eventsift.pipeline.model import Model
 from eventsift.tables import TIME
 from eventsift.validation.metrics import Scored
@@ -56,10 +56,12 @@ def times_of(model: Model) -> tuple[np.ndarray, str] | None:
     if layout.rows_time:
         return model.held_out["time"].to_numpy() / 1e9, "time"
     entity = layout.entity
-    if not layout.events_time or model.state.outside or not entity or entity not in layout.keys:
+    timed = [name for name, log in layout.entity_logs.items() if log.time]
+    if not timed or model.state.outside or not entity or entity not in layout.keys:
         return None
     asked = pl.DataFrame({"id": _key(model, entity)})
-    logs = (pl.DataFrame({"id": log[entity], "time": log[TIME]}) for log in model.state.logs())
+    parts = (times for part in model.state.events(*timed) for times in entity_times(layout, [part]))
+    logs = (times.rename({entity: "id", TIME: "time"}) for times in parts)
     firsts = [log.join(asked, on="id", how="semi").group_by("id").min() for log in logs]
     first = pl.concat(firsts).group_by("id").min()
     times = asked.join(first, on="id", how="left", maintain_order="left")["time"]

@@ -39,9 +39,7 @@ def fit_page(model: Model, study: Study | None = None, values: FeatureValues | N
     if study is None:
         data = column_summary(model, layout, held_history(model))
     else:
-        events = study.engine.events
-        whole = History(study.engine.rows.table, None if events is None else events.table)
-        data = column_summary(model, study.layout, whole)
+        data = column_summary(model, study.layout, History.of_engine(study.engine))
     measurable = scored.groups is not None or not model.task.ranks
     over_time = []
     if times and measurable:

@@ -58,9 +58,7 @@ class Study:
 
     @cached_property
     def effort(self) -> Effort:
-        engine = self.context.engine
-        longest = max(len(engine.rows), len(engine.events or ()))
-        return Effort.of(self.cases.minority_count(), longest)
+        return Effort.of(self.cases.minority_count(), self.context.engine.longest)
 
     @cached_property
     def splits(self) -> list[Split]:

@@ -13,12 +13,13 @@ from eventsift.pipeline.model import Model, load_model
 from eventsift.progress import say
 from eventsift.serve.live.state import Change, LiveState
 from eventsift.serve.requests.cells import Cells, Rows
+from eventsift.serve.requests.sides import UnknownTable
 from eventsift.serve.responses import Responses
 from eventsift.serve.storage.journal import Folder, Journal
 from eventsift.serve.storage.replay import Replay
 from eventsift.serve.storage.snapshots import Snapshots, fingerprint
 from eventsift.serve.warming import warm_up
-from eventsift.tables import Source, match_column
+from eventsift.tables import LOG, ROWS, Source, match_column, stored_name
 from eventsift.tables.files.atomic import local_path
 
 MAX_REASONS = 20
@@ -111,7 +112,7 @@ class Scorer:
         if not (isinstance(count, int) and 0 <= count <= MAX_REASONS):
             raise InputError(f"'reasons' must be true, false or a number up to {MAX_REASONS}.")
         cells, layout = Cells.of(rows), self.model.layout
-        others = [name for name in cells.columns if name not in layout.inputs["rows"]]
+        others = [name for name in cells.columns if name not in layout.inputs[ROWS]]
         if label := others and match_column(layout.label or "", others):
             del cells.columns[label]  # The label of a scored row is never read.
 
@@ -124,9 +125,21 @@ class Scorer:
 
         return self._take("rows", cells, work, idempotency_key, record) if cells.size else []
 
-    def add_events(self, rows: Rows, *, idempotency_key: str | None = None) -> dict[str, int]:
-        """Add to the log. Counts the events that were `new`, already `held`, and `late`."""
-        return self._report("events", rows, idempotency_key, ("new", "held", "late"))
+    def add_events(
+        self, log: str | Rows = LOG, rows: Rows | None = None, *, idempotency_key: str | None = None
+    ) -> dict[str, int]:
+        """Add to a log, whose name may be left out if it is the only one.
+
+        Counts the events that were `new`, already `held`, and `late`.
+        """
+        name, rows = (LOG, log) if rows is None else (str(log), rows)
+        if not self.model.layout.logs:
+            raise InputError("The model was fitted without a log. Send its 'rows' to /score.")
+        try:
+            kind = stored_name(self.model.layout.log_named(name), "/")
+        except InputError as error:
+            raise UnknownTable(str(error)) from None
+        return self._report(kind, rows, idempotency_key, ("new", "held", "late"))
 
     def add_labels(self, rows: Rows, *, idempotency_key: str | None = None) -> dict[str, int]:
         """Label earlier rows. Counts the labels `applied`, and those `waiting` for the next fit."""
@@ -213,17 +226,17 @@ def _named(task: dict[str, Any]) -> str:
 
 def _with_history(model: Model, history: Source | None, events: Source | None) -> Model:
     """A model whose history was too large for its folder is given it again."""
+    given = model.layout.added_logs(events) | ({} if history is None else {ROWS: history})
     if model.state.outside:
-        state, history, events = model.state.restored(
+        state, given = model.state.restored(
             model.layout,
             model.sides,
-            history,
-            events,
+            given,
             positives_only=model.options["positives_only"],
             everything=False,
         )
         model = replace(model, state=state)
-    if history is not None or events is not None:
+    if given:
         raise InputError(
             "--history and --events are for tables that were too large for the model's folder. "
             "Send what has happened since the fit to /score and /events."

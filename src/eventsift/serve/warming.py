@@ -10,15 +10,13 @@ from eventsift.serve.live.identity import enter
 from eventsift.serve.live.state import LiveState
 from eventsift.serve.requests.cells import Cells
 from eventsift.serve.responses import Responses
-from eventsift.tables import Column
+from eventsift.tables import ROWS, Column
 
 
 def _sample_request(live: LiveState, where: str, size: int) -> Cells:
     """Rows of the history, as far as it kept their fields."""
     history, layout = live.model.state.history, live.layout
-    table = history.rows if where == "rows" else history.events
-    assert table is not None
-    table, reader = table.tail(size), live.readers[where]
+    table, reader = history.tables()[where].tail(size), live.readers[where]
     stored = {own: name for name, own in reader.outputs.items()}
 
     def texts(column: Column) -> list[str | None]:
@@ -41,8 +39,9 @@ def warm_up(live: LiveState, responses: Responses) -> None:
         live.store.following(HELD_ROWS, 0, key, first, 0, 1)
     for size in (1, 2):  # One row has other memory layouts than several.
         with suppress(InputError), live.store.transaction(keep=False):
-            cells = _sample_request(live, "rows", size)
+            cells = _sample_request(live, ROWS, size)
             responses.columns(live.take_rows(cells, live=True)[0], cells, 0)
-        if "events" in live.readers and (cells := _sample_request(live, "events", size)).size:
-            with suppress(InputError), live.store.transaction(keep=False):
-                live.take_events(cells, live=True)
+        for name in live.layout.logs:
+            if (cells := _sample_request(live, name, size)).size:
+                with suppress(InputError), live.store.transaction(keep=False):
+                    live.take_events(name, cells, live=True)

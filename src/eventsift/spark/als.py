@@ -13,7 +13,6 @@ from eventsift.featurize.engine.digests import find_sorted
 from eventsift.featurize.engine.evaluator import Table
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.kinds.collaborative import FACTORS
-from eventsift.featurize.shape import ROWS
 from eventsift.featurize.specs import Node, Spec, walk
 from eventsift.featurize.staged.values import Worker
 from eventsift.pipeline.large.backend import Block, Received
@@ -21,7 +20,7 @@ from eventsift.pipeline.large.execution import PartitionedTables
 from eventsift.progress import steps
 from eventsift.spark.cluster import on_spark
 from eventsift.spark.writing import as_frame
-from eventsift.tables import TIME
+from eventsift.tables import ROWS, TIME
 
 _PENALTY = 30  # As on one machine.
 _MAX_FACTOR_CELLS = 250_000_000  # A gigabyte, which every Python worker then holds.

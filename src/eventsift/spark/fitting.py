@@ -6,7 +6,7 @@ from eventsift.pipeline.fitting import Fitted, fit_model
 from eventsift.pipeline.refitting import with_earlier
 from eventsift.spark import als, boosting
 from eventsift.spark.session import opened
-from eventsift.tables import Source
+from eventsift.tables import Source, columns_named, log_sources
 
 
 class SparkLearners:
@@ -18,7 +18,8 @@ class SparkLearners:
 
 def fit(rows: Source, *, spark: Any = None, **given: Any) -> Fitted:
     options = with_earlier(given)[0]  # Bad options are refused before Spark takes time to start.
-    with opened(spark, (rows, options.events, options.test), options.named_columns()) as backend:
+    inputs = rows, log_sources(options.events), options.test
+    with opened(spark, inputs, columns_named(options)) as backend:
         given["join"] = backend.local_joins(options.join, keyed=True)
         given["test_join"] = backend.local_joins(options.test_join, keyed=False)
         return fit_model(rows, given, backend, SparkLearners())

@@ -21,7 +21,7 @@ from eventsift.spark.backend import SparkBackend
 from eventsift.spark.session import opened
 from eventsift.spark.shipping import Shipped
 from eventsift.spark.writing import Destination, result
-from eventsift.tables import LABEL, Source
+from eventsift.tables import LABEL, ROWS, Source, log_sources
 from eventsift.tasks import task_of
 
 
@@ -29,11 +29,13 @@ def predict(model: Model, options: Predict) -> DataFrame:
     layout, history, events = model.layout, options.history, options.events
     results.check_shape(layout, options)
     if model.state.outside:  # Before Spark takes its time to start.
-        model.state.outside.require(history, events, everything=options.unlabelled)
+        named = [*layout.added_logs(events), *[ROWS] * (history is not None)]
+        model.state.outside.require(named, everything=options.unlabelled)
     # `score` is sent to the executors, and so must not hold the options with their tables.
     format, top, columns, out = options.format, options.top, options.columns, options.out
 
-    with opened(options.spark, (options.rows, history, events), columns_read(model)) as backend:
+    inputs = options.rows, history, log_sources(events)
+    with opened(options.spark, inputs, columns_read(model)) as backend:
         destination = None if out is None else Destination(backend.cluster, out)
         shipped = backend.broadcast(Shipped.of(model.ensemble))
 

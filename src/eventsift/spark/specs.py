@@ -12,7 +12,7 @@ from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import uniform
 from eventsift.featurize.engine.frames import ROW, Frame
 from eventsift.featurize.engine.labels import LabelAvailability
-from eventsift.featurize.shape import ASKED, ROWS, Shape
+from eventsift.featurize.shape import ASKED, Shape
 from eventsift.featurize.spec_files import SpecSource, named_columns
 from eventsift.featurize.specs import KINDS, Node, Spec, make, walk
 from eventsift.featurize.staged.values import Worker
@@ -36,7 +36,16 @@ from eventsift.spark.backend import SparkBackend
 from eventsift.spark.scoring import columns_read, model_features
 from eventsift.spark.session import opened
 from eventsift.spark.writing import Destination, result
-from eventsift.tables import TIME, RawTable, Source, as_text, read_time
+from eventsift.tables import (
+    ROWS,
+    TIME,
+    RawTable,
+    Source,
+    as_text,
+    columns_named,
+    log_sources,
+    read_time,
+)
 from eventsift.tables.cells.clock import require_times
 from eventsift.validation.splits import block_edges
 
@@ -45,8 +54,10 @@ _CLOCK_SAMPLE = 20_000
 
 def features(rows: Source, options: Features, model: Model | None) -> DataFrame:
     spec, given = options.spec or [], options.about_tables
-    named = columns_read(model) if model else named_columns(spec) | options.named_columns()
-    with opened(options.spark, (rows, options.history, options.events), named) as backend:
+    named = columns_read(model) if model else named_columns(spec) | columns_named(options)
+    with opened(
+        options.spark, (rows, options.history, log_sources(options.events)), named
+    ) as backend:
         destination = None if options.out is None else Destination(backend.cluster, options.out)
         if model:
             computed = model_features(backend, model, rows, ScoringOptions.of(given))

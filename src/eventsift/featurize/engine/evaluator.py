@@ -24,7 +24,7 @@ from eventsift.featurize.engine.values import Value, Values
 from eventsift.featurize.specs import Node, Spec, columns_of, formula, walk
 from eventsift.parallel import parallel_map
 from eventsift.progress import steps
-from eventsift.tables import LABEL
+from eventsift.tables import LABEL, title_of
 
 type Table = dict[str, np.ndarray]
 SECOND = 10**9
@@ -93,7 +93,7 @@ class Engine(Values):
         return dict(zip(stages, states, strict=True))
 
     def _parallel_map[T](self, run: Callable[..., T], jobs: list, title: str, rows: int) -> list[T]:
-        if self.threads == 1 or max(rows, len(self.events or ())) < 2000:
+        if self.threads == 1 or max([rows, *map(len, self.logs.values())]) < 2000:
             return [run(job) for job in jobs]
         return list(steps(parallel_map(run, jobs, self.threads), title, len(jobs)))
 
@@ -120,10 +120,9 @@ class Engine(Values):
         if name in self.sets:
             return self._set_column(self.sets[name], frame)
         if name not in frame.table.columns:
-            where = "log" if frame is self.events else "rows"
-            raise InputError(
-                f"A feature reads column {name!r} in the {where}, where there is none."
-            )
+            logs = (title_of(log) for log, events in self.logs.items() if events is frame)
+            where = next(logs, "the rows")
+            raise InputError(f"A feature reads column {name!r} in {where}, where there is none.")
         column = frame.table[name]
         if column.dtype == pl.Int64:
             column = in_seconds(column)

@@ -17,9 +17,10 @@ from eventsift.featurize.engine.folds import State
 from eventsift.featurize.engine.frames import HELD, Frame
 from eventsift.featurize.engine.labels import FOLDS
 from eventsift.featurize.engine.summary import Summary
-from eventsift.featurize.engine.sweep import Saved, Sweep, Timeline, take
+from eventsift.featurize.engine.sweep import Saved, Sweep, Timeline, blank_of, take
 from eventsift.featurize.engine.values import Value, Values
 from eventsift.featurize.specs import Measure, Node, Spec, in_order
+from eventsift.tables import TIME
 
 WITH_ITSELF = "itself"  # The `arg` of a count over rows without a time that leaves no row out.
 
@@ -45,6 +46,10 @@ class Scope:
     def fold(self) -> State:
         """The state of the reducer's fold, with an array in each field."""
         raise self._needs_time()
+
+    def latest(self) -> np.ndarray:
+        """The value that a fold of one field kept last."""
+        return self.fold()[0]
 
     def now(self) -> np.ndarray:
         raise self._needs_time()
@@ -130,6 +135,22 @@ class Whole(Scope):
             raise self._needs_time()
         return fold(*self._states().T)
 
+    def latest(self) -> np.ndarray:
+        if not (self.spec.whole and self.source.timed):
+            raise self._needs_time()
+        values = self.engine.plain(self.spec.of[0], self.source, numeric=False)
+        return pick(values, self.latest_events(), blank_of(values))
+
+    def latest_events(self) -> np.ndarray:
+        """Each key's last event that has a value, or -1. Of tied events, the greatest is last."""
+        values = self.engine.plain(self.spec.of[0], self.source, numeric=False)
+        known = values != EMPTY if values.dtype == np.uint64 else ~np.isnan(values)
+        rows = np.flatnonzero(known & (self.codes.rows >= 0))
+        rows = rows[np.lexsort((values[rows], self.source.array(TIME)[rows]))]
+        places = np.full(len(self.codes) + 1, -1)
+        np.maximum.at(places, self.codes.rows[rows], np.arange(len(rows)))
+        return pick(rows, places, -1)
+
     def _states(self) -> np.ndarray:
         fold = self.spec.traits.fold
         return self._once(fold, lambda: fold.of_keys(*self.events(), len(self.codes) + 1))
@@ -176,6 +197,8 @@ class Whole(Scope):
         return self.source is self.frame and self.key == self.by
 
     def to_rows(self, answers: np.ndarray) -> np.ndarray:
+        if answers.dtype == np.uint64:
+            return pick(answers, self.places(), EMPTY)
         spec, key, answers = self.spec, self.engine.key, answers.astype(np.float64)
         # Where rows ask about themselves, only an empty key was never seen.
         found = pick(answers, self.places(), np.nan if self._asks_itself else answers[-1])

@@ -36,7 +36,7 @@ class Values(ABC):
     """The part of the engine that scopes read their inputs through. Results are cached."""
 
     rows: Frame
-    events: Frame | None = None
+    logs: dict[str, Frame] = field(default_factory=dict)
     release: LabelAvailability = field(default_factory=LabelAvailability, kw_only=True)
     labels: Labels | None = field(default=None, kw_only=True)
 
@@ -65,9 +65,12 @@ class Values(ABC):
         return self.once(frame, ("parsed", spec), spec.of, compute)
 
     def source(self, spec: Spec, frame: Frame) -> Frame:
-        if spec.source == "group":
-            return frame
-        return self.events if spec.source == "log" and self.events is not None else self.rows
+        return frame if spec.source == "group" else self.logs.get(spec.source, self.rows)
+
+    @property
+    def longest(self) -> int:
+        """The number of rows in the longest table."""
+        return max(map(len, (self.rows, *self.logs.values())))
 
     def timed(self, spec: Spec, frame: Frame) -> bool:
         """Whether both the frame and the spec's source have a time."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from eventsift.featurize.families import (
+    across_logs,
     bags,
     graph,
     history,
@@ -22,6 +23,8 @@ FAMILIES: dict[str, Callable[[SearchContext, SearchState], Iterator[Node]]] = {
     "history": history.propose,
     "label rates": label_rates.propose,
     "entity profiles": profiles.propose,
+    "recent means": across_logs.propose_recent_means,
+    "one log against another": across_logs.propose_comparisons,
     "bags and sequences": bags.propose,
     "graph": graph.propose,
     "collaborative": ranking.propose_collaborative,

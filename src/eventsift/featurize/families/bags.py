@@ -19,27 +19,25 @@ TOP_FACTORS = 8
 
 
 def propose(context: SearchContext, state: SearchState) -> Iterator[Node]:
-    rows, log = context.rows, context.events
+    rows = context.rows
     bags: list[Node] = [*rows.named("set"), *(make("words", name) for name in _worded(rows))]
     bags += [make("trigrams", name) for name in rows.spelled if rows.distinct(name) > 100][:3]
     streams: list[Iterator[Node]] = [
         (make("has_word", name, arg=w) for name in _worded(rows) for w in _top_words(rows, name)),
         (make("size", name) for name in rows.named("set")),
     ]
-    if log is not None:
-        keys = context.log_keys(state)
-        streams.append(_shares(context, log, keys))
-        if log.frame.timed:
-            streams.append(_sequences(context, log, keys))
-        if context.whole_log:
-            worded = [make("words", n) for n in _worded(log) if n != context.layout.entity]
-            steps = [
-                _step(context, key) for key in keys if log.frame.timed and log.distinct(key) < 300
-            ]
-            sources = [*worded, *keys, *log.named("set"), *steps[:2]]
-            bags += [context.profile("bag", source) for source in sources]
+    logs = [(one, one.table, one.log_keys(state)) for one in context.each_log]
+    streams.append(in_turns(*(_shares(*log) for log in logs)))
+    streams.append(in_turns(*(_sequences(*log) for log in logs if log[1].frame.timed)))
+    bags += in_turns(*(_bags(*log) for log in logs if log[0].whole_log))
     yield from (make("linear_score", bag) for bag in bags)
     yield from in_turns(in_turns(*map(_pooled, bags)), *streams)
+
+
+def _bags(context: SearchContext, log: TableStats, keys: list[Node]) -> Iterator[Node]:
+    worded = [make("words", name) for name in _worded(log) if name != context.key]
+    steps = [_step(context, key) for key in keys if log.frame.timed and log.distinct(key) < 300]
+    return (context.profile("bag", of) for of in (*worded, *keys, *log.named("set"), *steps[:2]))
 
 
 def _pooled(bag: Node) -> Iterator[Node]:
@@ -61,7 +59,7 @@ def _top_words(stats: TableStats, name: str) -> list[str]:
 
 
 def _step(context: SearchContext, key: Node) -> Spec:
-    return make("transition", key, by=(context.layout.entity,))
+    return context.in_log("transition", key, by=(context.key,))
 
 
 def _shares(context: SearchContext, log: TableStats, keys: list[Node]) -> Iterator[Node]:
@@ -75,16 +73,16 @@ def _shares(context: SearchContext, log: TableStats, keys: list[Node]) -> Iterat
             context.profile("mean", make("has_word", name, arg=w)) for w in _top_words(log, name)
         )
 
-    worded = [name for name in _worded(log) if name != context.layout.entity]
+    worded = [name for name in _worded(log) if name != context.key]
     return in_turns(*map(of, keys), *map(words_of, worded))
 
 
 def _sequences(context: SearchContext, log: TableStats, keys: list[Node]) -> Iterator[Node]:
-    profile, entity = context.profile, context.layout.entity or ""
+    profile, entity = context.profile, context.key
     for key in keys:
-        yield profile("mean", make("changed", key, by=(entity,)))
+        yield profile("mean", context.in_log("changed", key, by=(entity,)))
     for pause in log.windows((entity,))[:3]:
-        starts_session = make("above", make("gap", by=(entity,)), arg=pause / 1e9)
+        starts_session = make("above", context.in_log("gap", by=(entity,)), arg=pause / 1e9)
         yield profile("sum", starts_session)
         yield profile("mean", starts_session)
     for key in keys[:4]:

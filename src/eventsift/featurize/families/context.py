@@ -1,9 +1,10 @@
 """What families know when they propose: facts about the data, and what has worked so far."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,7 @@ from eventsift.featurize.engine.digests import uniform
 from eventsift.featurize.engine.evaluator import SECOND, Engine
 from eventsift.featurize.engine.frames import ROW, Frame
 from eventsift.featurize.specs import KINDS, Node, Spec, columns_of, make, reads_labels, walk
-from eventsift.tables import TIME, Column, Layout
+from eventsift.tables import LOG, ROWS, TIME, Column, Layout, Log
 
 type Key = tuple[Node, ...]
 SAMPLE = 20_000
@@ -32,11 +33,30 @@ class SearchState:
     columns: list[str]  # Those that the winners are made of.
 
 
+class Route(NamedTuple):
+    """How a row finds its events."""
+
+    by: Key
+    on: Key = ()  # Where they hold that id under another name, or in another role.
+
+
+def route_to(layout: Layout, name: str) -> Route:
+    """A log that is reached through another is asked about the id in that one's latest event."""
+    log = layout.logs[name]
+    by: Node = log.by
+    if log.through:
+        route = route_to(layout, log.through)._asdict()
+        by = make("last", log.by, **route, source=log.through, whole=not layout.rows_time)
+    return Route((by,), () if by == log.key else (log.key,))
+
+
 class TableStats:
     """Label-free facts about one table's columns, read off a fixed sample."""
 
-    def __init__(self, engine: Engine, frame: Frame, columns: dict[str, Column]) -> None:
-        self.engine, self.frame = engine, frame
+    def __init__(
+        self, engine: Engine, frame: Frame, columns: dict[str, Column], source: str
+    ) -> None:
+        self.engine, self.frame, self.source = engine, frame, source
         chance = uniform(frame.array(ROW), 11)
         self.sample = frame.take(np.flatnonzero(chance < SAMPLE / max(len(frame), 1)))
         varied = [c for c in columns.values() if c.role == "set" or self._varies(c.name)]
@@ -114,11 +134,8 @@ class TableStats:
     def windows(self, key: Key, most: int = 4) -> list[int]:
         """Round lengths from the key's short gaps to most of the log, evenly spread."""
 
-        beside_a_log = self.frame is self.engine.rows and self.engine.events is not None
-        source = "rows" if beside_a_log else "log"
-
         def short_gap() -> float:
-            gaps = self.engine.numbers(make("gap", by=key, source=source), self.sample)
+            gaps = self.engine.numbers(make("gap", by=key, source=self.source), self.sample)
             gaps = gaps[~np.isnan(gaps)]
             return float(np.quantile(gaps, 0.1)) * SECOND if len(gaps) else np.inf
 
@@ -133,6 +150,8 @@ class TableStats:
 
 @dataclass(frozen=True, eq=False)
 class SearchContext:
+    """It looks at the rows and at one log, which is the first unless it is one of `each_log`."""
+
     engine: Engine
     layout: Layout
     hindsight: bool = False
@@ -142,6 +161,34 @@ class SearchContext:
     relearned: Callable[[Spec], bool] | None = None  # Except these, which a cluster learns again.
     constant_ids: tuple[str, ...] = ()  # Each has one label for all its rows.
     label_free: bool = False  # Whether no feature may read labels.
+    # For the other logs: the name of the one in view, and the context that they came from.
+    _view: tuple[str, SearchContext] | None = field(default=None, repr=False)
+
+    @cached_property
+    def each_log(self) -> list[SearchContext]:
+        """A context for each log that has events."""
+        if self._view:
+            return self._view[1].each_log
+        names = [name for name, events in self.engine.logs.items() if events]
+        return [self if n == self.source else replace(self, _view=(n, self)) for n in names]
+
+    @property
+    def source(self) -> str:
+        """The name of the log in view."""
+        return self._view[0] if self._view else next(iter(self.layout.logs), LOG)
+
+    @property
+    def log(self) -> Log:
+        return self.layout.logs[self.source]
+
+    @property
+    def key(self) -> str:
+        """The log's column that the rows ask about: the entity, unless it has another key."""
+        return self.log.key
+
+    @cached_property
+    def route(self) -> Route:
+        return route_to(self.layout, self.source)
 
     def allows(self, node: Node) -> bool:
         """Whether the search may propose this feature."""
@@ -168,12 +215,21 @@ class SearchContext:
 
     @cached_property
     def rows(self) -> TableStats:
-        return TableStats(self.engine, self.engine.rows, self.layout.rows)
+        if self._view:
+            return self._view[1].rows
+        source = ROWS if self.engine.logs else LOG  # Without a log, the rows are their own.
+        return TableStats(self.engine, self.engine.rows, self.layout.rows, source)
 
     @cached_property
     def events(self) -> TableStats | None:
-        events = self.engine.events
-        return TableStats(self.engine, events, self.layout.events) if events else None
+        events = self.engine.logs.get(self.source)
+        return TableStats(self.engine, events, self.log.columns, self.source) if events else None
+
+    @property
+    def table(self) -> TableStats:
+        """`events`, where there is sure to be a log."""
+        assert self.events is not None
+        return self.events
 
     @property
     def timed(self) -> bool:
@@ -182,24 +238,26 @@ class SearchContext:
     @property
     def whole_log(self) -> bool:
         """Whether an entity is described by all of its events."""
-        events = self.engine.events
+        events = self.engine.logs.get(self.source)
         return self.hindsight or not (self.timed and events is not None and events.timed)
 
     def over_rows(self, kind: str, *of: Node, **rest: object) -> Spec:
         """An aggregate over the labelled table, also where there is a log beside it."""
-        spec = make(kind, *of, **rest)
-        return replace(spec, source="rows") if self.engine.events is not None else spec
+        return make(kind, *of, source=self.rows.source, **rest)
+
+    def in_log(self, kind: str, *of: Node, **rest: object) -> Spec:
+        """An aggregate over the log, by any key."""
+        return make(kind, *of, source=self.source, **rest)
 
     def profile(self, kind: str, *of: Node, **rest: object) -> Spec:
-        """An aggregate over the entity's events."""
+        """An aggregate over the row's events in the log."""
         whole = (self.whole_log and not rest.get("over")) or (kind == "peak" and self.whole_log)
-        return make(kind, *of, by=(self.layout.entity,), whole=whole, **rest)
+        return self.in_log(kind, *of, **self.route._asdict() | {"whole": whole} | rest)
 
     def log_keys(self, state: SearchState) -> list[Node]:
-        """The log's keys other than the entity: those in use first, then columns, then readings."""
-        assert self.events is not None
+        """The log's keys other than its own: those in use first, then columns, then readings."""
         place = {name: rank for rank, name in enumerate(state.columns)}
-        keys = [key for key in self.events.keys if _column(key) != self.layout.entity]
+        keys = [key for key in self.table.keys if _column(key) != self.key]
         return sorted(keys, key=lambda k: (isinstance(k, Spec), place.get(_column(k), len(place))))
 
 
@@ -214,6 +272,13 @@ def commonest(text: pl.Series, most: int) -> list[str]:
 
 def parts(vector: Spec, size: int) -> list[Spec]:
     return [make("part", vector, arg=place) for place in range(size)]
+
+
+def for_each_log(
+    context: SearchContext, propose: Callable[[SearchContext], Iterator[Node]]
+) -> Iterator[Node]:
+    """The logs take turns, so that they share a family's proposals."""
+    return in_turns(*map(propose, context.each_log))
 
 
 def in_turns[T](*streams: Iterator[T]) -> Iterator[T]:

@@ -1,22 +1,31 @@
 """Entities linked by the values they share, or by naming each other."""
 
 from collections.abc import Iterator
+from itertools import repeat
 
 from eventsift.errors import InputError
-from eventsift.featurize.families.context import SearchContext, SearchState, in_turns, parts
+from eventsift.featurize.families.context import (
+    SearchContext,
+    SearchState,
+    for_each_log,
+    in_turns,
+    parts,
+)
 from eventsift.featurize.kinds.bag_labels import RATE_PARTS
 from eventsift.featurize.kinds.bag_pooling import FACTORS
 from eventsift.featurize.specs import Node, Spec, columns_in_turn, columns_of, make, reads_labels
 
 
 def propose(context: SearchContext, state: SearchState) -> Iterator[Node]:
-    if context.events is None:
-        return
-    shared = [key for key in context.log_keys(state) if context.events.distinct(key) > 20]
+    return for_each_log(context, lambda one: _of_log(one, state))
+
+
+def _of_log(context: SearchContext, state: SearchState) -> Iterator[Node]:
+    shared = [key for key in context.log_keys(state) if context.table.distinct(key) > 20]
     streams = [_crowding(context, key) for key in shared]
-    if context.layout.counterpart:
+    if context.log.counterpart:
         streams = [_degrees(context), *streams]
-    if context.engine.entities is not None:
+    if context.engine.entities is not None and context.source in context.layout.entity_logs:
         traits = _traits(context, state)
         streams += [_sharers(context, key, traits) for key in shared[:3] if state.round]
         for links in counterpart_bags(context):
@@ -26,22 +35,24 @@ def propose(context: SearchContext, state: SearchState) -> Iterator[Node]:
 
 def counterpart_bags(context: SearchContext) -> list[Spec]:
     """Whom the entity names, and who names it."""
-    entity, other = context.layout.entity, context.layout.counterpart
-    if not (entity and other):
+    if not (other := context.log.counterpart):
         return []
-    return [context.profile("bag", other), context.profile("bag", entity, on=(other,))]
+    return [context.profile("bag", other), context.profile("bag", context.key, on=(other,))]
 
 
 def link_bags(context: SearchContext, winners: list[Node]) -> tuple[Node, ...]:
     """The edges of the graph for message passing: counterparts, or else shared values."""
-    if context.engine.entities is None or context.events is None:
+    logs = [one for one in context.each_log if one.source in context.layout.entity_logs]
+    if context.engine.entities is None or not logs:
         raise InputError(
             "The learner 'gnn' needs a graph: entities without a time of their own, and a log "
             "given with --entity and --events. Choose another learner."
         )
-    keys = context.log_keys(SearchState(0, [], [], winners, columns_in_turn(winners)))
-    shared = [key for key in keys if context.events.distinct(key) > 20] or keys
-    return tuple(counterpart_bags(context) or [context.profile("bag", key) for key in shared[:2]])
+    state = SearchState(0, [], [], winners, columns_in_turn(winners))
+    keys = list(in_turns(*(zip(repeat(one), one.log_keys(state)) for one in logs)))
+    shared = [(one, key) for one, key in keys if one.table.distinct(key) > 20] or keys
+    named = [links for one in logs for links in counterpart_bags(one)]
+    return tuple(named or [one.profile("bag", key) for one, key in shared[:2]])
 
 
 def own_traits(context: SearchContext, features: list[Node]) -> list[Node]:
@@ -60,23 +71,25 @@ def _traits(context: SearchContext, state: SearchState) -> list[Node]:
 
 def _crowding(context: SearchContext, key: Node) -> Iterator[Node]:
     whole = context.whole_log
-    crowd = make("distinct", context.layout.entity or "", by=(key,), whole=whole)
+    crowd = context.in_log("distinct", context.key, by=(key,), whole=whole)
     per = (key,) if whole else ()
     yield context.profile("mean", make("log", crowd), per=per)
     yield context.profile("mean", make("at_most", crowd, arg=1), per=per)
-    yield context.profile("mean", make("log", make("count", by=(key,), whole=whole)))
+    yield context.profile("mean", make("log", context.in_log("count", by=(key,), whole=whole)))
     yield from (
         context.profile(kind, make("log", crowd), per=per) for kind in ("most", "least", "spread")
     )
 
 
 def _degrees(context: SearchContext) -> Iterator[Node]:
-    entity, other = context.layout.entity or "", context.layout.counterpart or ""
+    entity, other = context.key, context.log.counterpart or ""
     incoming = context.profile("distinct", entity, on=(other,))
     yield incoming
     yield context.profile("count", on=(other,))
     yield make("ratio", incoming, context.profile("distinct", other), arg=1)
-    answered = make("count", by=(other, entity), on=(entity, other), whole=context.whole_log)
+    answered = context.in_log(
+        "count", by=(other, entity), on=(entity, other), whole=context.whole_log
+    )
     yield context.profile("mean", make("above", answered, arg=0))
 
 

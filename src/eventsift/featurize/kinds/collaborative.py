@@ -188,7 +188,9 @@ def item_pair(engine: Engine, spec: Spec, frame: Frame, table: Table) -> np.ndar
 
 def _paired(spec: Spec, kind: str) -> Spec:
     """`of` is the candidate's item, `on` the log's if it has another name, and `by` the user."""
-    history = make("viewed", *(spec.on or spec.of), by=spec.by, whole=spec.whole)
+    history = make(
+        "viewed", *(spec.on or spec.of), by=spec.by, source=spec.source, whole=spec.whole
+    )
     return make(kind, history, spec.of[0], arg=spec.arg)
 
 

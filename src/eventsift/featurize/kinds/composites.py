@@ -116,6 +116,18 @@ def deviations(spec: Spec) -> Spec:
     return make("ratio", apart, _same_scope(spec, "spread", *spec.of))
 
 
+@kind(
+    "composite",
+    "recent mean {0} {by}, fading by half every {over}",
+    "number",
+    needs=("over",),
+    fades=True,
+)
+def decayed_mean(spec: Spec) -> Spec:
+    weights = _same_scope(spec, "decayed", make("labelled", *spec.of))  # 1 where there is a value.
+    return make("ratio", _same_scope(spec, "decayed", *spec.of), weights)
+
+
 @kind("composite", "irregularity of {0} {by} {when}", "number")
 def irregularity(spec: Spec) -> Spec:
     return make("ratio", _same_scope(spec, "spread", *spec.of), _same_scope(spec, "mean", *spec.of))

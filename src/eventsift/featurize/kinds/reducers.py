@@ -116,7 +116,7 @@ class Latest(NamedTuple):
 
 @kind("aggregate", "previous {0} {by}", "any", fold=Latest, keeps_type=True)
 def last(scope: Scope) -> np.ndarray:
-    return scope.to_rows(scope.fold().value)
+    return scope.to_rows(scope.latest())
 
 
 class Decayed(NamedTuple):

@@ -141,6 +141,7 @@ class HotKey:
         self.engine = exchange.engine(Frame(self.first))
         self.counted, self.states = cache(self._counted), cache(self._states)
         self.sorted_values, self.pooled = cache(self._sorted_values), cache(self._pooled)
+        self.latest = cache(self._latest)
 
     def value(self, spec: Spec, asked: Frame, arrived: int) -> Value:
         """`arrived` is how many of the key's events lie before these rows."""
@@ -179,6 +180,15 @@ class HotKey:
         values.sort()  # Empty values go last.
         return np.array([np.searchsorted(values, np.nan), 0]), values
 
+    def _latest(self, spec: Spec) -> np.ndarray:
+        """The latest of each batch's latest events."""
+
+        def scope(events: pl.DataFrame) -> Whole:
+            return Whole(self.exchange.engine(Frame(events)), spec, Frame(self.first))
+
+        ends = (table[np.maximum(scope(table).latest_events(), 0)] for table in self.events)
+        return scope(pl.concat(ends)).latest()
+
     def _pooled(self, spec: Spec) -> Bags:
         """Each batch is pooled into one event, and that with the event of the earlier batches."""
 
@@ -209,6 +219,9 @@ class _Whole(Whole):
 
     def _states(self) -> np.ndarray:
         return self.hot.states(self.spec.traits.fold, self.spec.of[0], self.spec.per, False)
+
+    def latest(self) -> np.ndarray:
+        return self.hot.latest(self.spec)
 
     def ordinals(self) -> np.ndarray:
         return self.arrived + np.arange(len(self.frame))

@@ -8,9 +8,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from eventsift.errors import InputError
-from eventsift.featurize.shape import ASKED, ROWS, Shape
+from eventsift.featurize.shape import ASKED, Shape
 from eventsift.featurize.specs import Node, Spec
 from eventsift.featurize.staged.values import UNIT_LABELS
+from eventsift.tables import ROWS
 
 
 @dataclass(eq=False)

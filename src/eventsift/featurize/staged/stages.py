@@ -14,7 +14,7 @@ import polars as pl
 from eventsift.featurize.engine.evaluator import Value
 from eventsift.featurize.engine.frames import HELD, UNIT, Frame
 from eventsift.featurize.engine.sweep import Memory
-from eventsift.featurize.shape import ROWS, Input, Shape
+from eventsift.featurize.shape import Input, Shape
 from eventsift.featurize.specs import Measure, Node, Spec
 from eventsift.featurize.staged.plan import Stage
 from eventsift.featurize.staged.values import (
@@ -24,7 +24,7 @@ from eventsift.featurize.staged.values import (
     column_for,
     to_column,
 )
-from eventsift.tables import TIME
+from eventsift.tables import LOG, ROWS, TIME
 
 KEY = "@key"
 ASK = "@ask"  # Which of the stage's queries the row makes, if any.
@@ -71,8 +71,8 @@ class Exchange:
     def _restated(self, spec: Spec) -> Spec:
         names = tuple(self.inputs[one] for one in self.shape.inputs(spec))
         of, per = names[: len(spec.of)], names[len(spec.of) :]
-        source = "labels" if self.stage.labels else "log"
-        return replace(spec, of=of, per=per, by=(KEY,), on=(), source=source, title=spec.name)  # type: ignore[arg-type]
+        source = "labels" if self.stage.labels else LOG
+        return replace(spec, of=of, per=per, by=(KEY,), on=(), source=source, title=spec.name)
 
     @cached_property
     def timed(self) -> bool:
@@ -142,7 +142,7 @@ class Exchange:
         """Label times were applied by the sender, so this engine has none."""
         if self.stage.source == ROWS:
             return Worker(events, memory=memory or {})
-        return Worker(Frame(events.table.clear()), events, memory=memory or {})
+        return Worker(Frame(events.table.clear()), {LOG: events}, memory=memory or {})
 
     def asking(self, table: pl.DataFrame, ask: Query) -> pl.DataFrame:
         asked = table.filter(pl.col(ASK) == ask.number)
@@ -158,7 +158,7 @@ class Exchange:
     def answers(
         self, engine: Worker, table: pl.DataFrame, ask: Query, specs: dict[str, Spec]
     ) -> pl.DataFrame | None:
-        events = engine.rows if engine.events is None else engine.events
+        events = engine.logs.get(LOG, engine.rows)
         asked = self.asking(table, ask)
         if not (asked.height and specs):
             return None

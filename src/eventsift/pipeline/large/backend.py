@@ -100,7 +100,7 @@ class Backend(Protocol):
 
 
 def partition_rows(backend: Backend, layout: Layout) -> int:
-    width = max(len(layout.rows), len(layout.events), _USUAL_WIDTH)
+    width = max(*map(len, layout.tables.values()), _USUAL_WIDTH)
     return max(backend.limits.partition * _USUAL_WIDTH // width, 1)
 
 

@@ -13,7 +13,7 @@ import polars as pl
 from eventsift.featurize.engine.evaluator import SetColumn, Table
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.engine.labels import LabelAvailability
-from eventsift.featurize.shape import ASKED, EVENTS, ROWS, Shape
+from eventsift.featurize.shape import ASKED, Shape
 from eventsift.featurize.specs import Node
 from eventsift.featurize.staged.hot_keys import answer_bucket
 from eventsift.featurize.staged.partitioning import bucket_of, split_by
@@ -29,7 +29,7 @@ from eventsift.pipeline.large.backend import (
     Shared,
     concatenated,
 )
-from eventsift.tables import Layout, Sides
+from eventsift.tables import ROWS, Layout, Sides
 
 _MAX_BUCKETS = 500  # Per stage. More would cut each partition into very small blocks.
 _ANSWERS = "answers to "
@@ -39,7 +39,7 @@ type Finish = Callable[[Worker, Frame], Iterable[tuple[str, pl.DataFrame]]]
 
 
 def shape_of(layout: Layout, blank: History) -> Shape:
-    sets = frozenset(c.name for c in (*layout.rows.values(), *layout.events.values()) if c.key)
+    sets = frozenset(c.name for c in layout.columns if c.key)
     return Shape(blank.tables() | {ASKED: blank.rows}, sets, grouped=layout.group is not None)
 
 
@@ -58,9 +58,9 @@ class Context:
 
     def engine(self) -> Worker:
         """An engine without a history, for rows that bring their aggregates as columns."""
-        blanks = {name: Frame(blank) for name, blank in self.shape.blanks.items()}
+        blanks = {name: Frame(blank) for name, blank in self.shape.blanks.items() if name != ASKED}
         known: dict[str, Any] = {"sets": self.sets, "release": self.release, "tables": self.tables}
-        return Worker(blanks[ROWS], blanks.get(EVENTS), **known)
+        return Worker(blanks.pop(ROWS), blanks, **known)
 
 
 @dataclass(frozen=True, eq=False)

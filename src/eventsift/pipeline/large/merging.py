@@ -14,12 +14,13 @@ import polars as pl
 
 from eventsift.featurize.engine.digests import digest_column, find_sorted
 from eventsift.featurize.engine.frames import HELD, ROW, UNIT
-from eventsift.featurize.shape import ASKED, EVENTS, ROWS
+from eventsift.featurize.shape import ASKED
 from eventsift.featurize.specs import Node
 from eventsift.featurize.staged.narrowing import digested
 from eventsift.featurize.staged.partitioning import bucket_of, split_by
 from eventsift.pipeline.history import (
     History,
+    Logs,
     as_history,
     counted_once,
     distinct,
@@ -44,22 +45,31 @@ from eventsift.pipeline.pieces import file_of
 from eventsift.pipeline.preparing import Tables, describes_entities
 from eventsift.pipeline.state import Outside
 from eventsift.selection.audit.findings import Audit
-from eventsift.tables import WEIGHT, Layout, RawTable, Sides, Source, check_one_label
+from eventsift.tables import (
+    ROWS,
+    WEIGHT,
+    Layout,
+    RawTable,
+    Sides,
+    Source,
+    check_one_label,
+    title_of,
+)
 
-# ROWS and EVENTS arrive from the files of a fit, and ASKED from the file to score. Beside them:
-ADDED = "added"  # Rows that join the history, from --test or --history.
-ENTITIES = "entities"  # The entities that the log names.
+# The rows and the logs arrive from a fit's files, and ASKED from the file to score. Beside them:
+ADDED = "@added"  # Rows that join the history, from --test or --history.
+ENTITIES = "@entities"  # The entities that the logs name.
 STORED = "stored "  # Before the name of a table, as the model holds it.
 ORIGIN = "@origin"  # An asked row's partition in the input, and in the low half its place there.
 TYPED = "@typed "  # Before the name of a key column that is kept as the user typed it.
-_TITLES = {ROWS: "the table of rows", ASKED: "the table of rows", EVENTS: "the log"}
+_TITLES = {ASKED: title_of(ROWS), ADDED: "the added rows"}
 
 
 def open_tables(
     backend: Backend, sources: dict[str, Source | None], encoding: str, label: str | None = None
 ) -> dict[str, Input]:
     return {
-        name: backend.open(source, _TITLES.get(name, "the added rows"), encoding, label)
+        name: backend.open(source, _TITLES.get(name) or title_of(name), encoding, label)
         for name, source in sources.items()
         if source is not None
     }
@@ -68,8 +78,8 @@ def open_tables(
 def read_typed(sides: Sides, table: str, raw: RawTable, *, labelled: bool = False) -> pl.DataFrame:
     """Some rows of one of the tables that arrive."""
     layout = sides.layout
-    if table == EVENTS:
-        return identify_events(layout, layout.read_events(raw, sides))
+    if table in layout.logs:
+        return identify_events(layout, table, layout.read_events(table, raw, sides))
     rows, keys = layout.read_rows(raw, sides, labelled=labelled or table == ROWS)
     return rows.hstack([key.alias(TYPED + key.name) for key in keys if table == ASKED])
 
@@ -86,14 +96,14 @@ def place(
     for name, table in concatenated(received).items():
         if name == ASKED:
             table = _with_origins(table, partition)
-        if is_log := name.removeprefix(STORED) == EVENTS:
+        if (log := name.removeprefix(STORED)) in layout.logs:
             digests = table[ROW].to_numpy()
         else:
             digests = table[UNIT].to_numpy() if UNIT in table else units_of(layout, table)
         for home, rows in split_by(table, bucket_of(digests, count)):
             yield home, name, rows
-        if is_log and with_entities and describes_entities(layout):
-            ids = named_in(layout, table).alias(ENTITIES)
+        if log in layout.entity_logs and with_entities and describes_entities(layout):
+            ids = named_in(layout, {log: table}).alias(ENTITIES)
             for home, rows in split_by(ids.to_frame(), bucket_of(digest_column(ids), count)):
                 yield home, ENTITIES, rows
 
@@ -132,16 +142,16 @@ class Merger:
 
     def typed(self, table: str, raw: RawTable, *, labelled: bool = False) -> pl.DataFrame:
         rows = read_typed(self.sides, table, raw, labelled=labelled)
-        return self.slim_events(rows) if table == EVENTS else rows
+        return self.slim_events(table, rows) if table in self.layout.logs else rows
 
-    def slim_events(self, events: pl.DataFrame) -> pl.DataFrame:
+    def slim_events(self, name: str, events: pl.DataFrame) -> pl.DataFrame:
         """Only what features read, and what the model will hold. A log may be very wide."""
-        layout, blank = self.layout, self.context.value.shape.blanks[EVENTS]
-        events = pl.DataFrame([c for c in events if c.name in blank or c.name == layout.event_id])
-        if EVENTS in self.stores:
+        log, blank = self.layout.logs[name], self.context.value.shape.blanks[name]
+        events = pl.DataFrame([c for c in events if c.name in blank or c.name == log.id])
+        if name in self.stores:
             return events
-        entities = (layout.entity, layout.counterpart) if self.needs_entities else ()
-        return digested(events, self.nodes, spared=[*filter(None, (layout.event_id, *entities))])
+        entities = (log.key, log.counterpart) if self.needs_entities else ()
+        return digested(events, self.nodes, spared=[*filter(None, (log.id, *entities))])
 
     def placed(self, partitions: Partitions, count: int) -> Partitions:
         return partitions.map(partial(self._place, count))
@@ -183,7 +193,7 @@ class Merger:
         blank = self.context.value.shape.blanks[ROWS]
         if not self.from_files:
             return found.get(STORED + ROWS, blank)
-        tables = Tables(self.layout, self.sides, found.get(ROWS, blank), None, None, self.audit)
+        tables = Tables(self.layout, self.sides, found.get(ROWS, blank), {}, None, self.audit)
         if ROWS in found and self.fitting:
             check_one_label(self.layout, tables.rows)
         rows = tables.history(self.positives_only, named).rows
@@ -198,16 +208,23 @@ class Merger:
         places = find_sorted(np.sort(held[ROW].to_numpy()), asked[ROW].to_numpy())
         return asked.with_columns(pl.Series(HELD, places >= 0))
 
-    def _held_events(self, found: dict[str, pl.DataFrame]) -> pl.DataFrame | None:
-        blank = self.context.value.shape.blanks.get(EVENTS)
-        return None if blank is None else found.get(STORED + EVENTS, self.slim_events(blank))
+    def _held_events(self, found: dict[str, pl.DataFrame]) -> Logs:
+        blanks = self.context.value.shape.blanks
+        return {
+            name: found.get(STORED + name, self.slim_events(name, blanks[name]))
+            for name in self.layout.logs
+        }
 
-    def _new_events(self, found: dict[str, pl.DataFrame]) -> pl.DataFrame | None:
+    def _new_events(self, found: dict[str, pl.DataFrame]) -> Logs:
         """Copies of an event with an id may have come from several parts of the input."""
-        log, event_id = found.get(EVENTS), self.layout.event_id
-        if log is None or event_id is None:
-            return log
-        return log.filter(log[event_id].is_null() | log[ROW].is_first_distinct())
+
+        def once(events: pl.DataFrame, id: str | None) -> pl.DataFrame:
+            if id is None:
+                return events
+            return events.filter(events[id].is_null() | events[ROW].is_first_distinct())
+
+        logs = self.layout.logs.items()
+        return {name: once(found[name], log.id) for name, log in logs if name in found}
 
     def _without_labels(self, rows: pl.DataFrame, named: pl.Series) -> pl.DataFrame:
         layout = self.layout

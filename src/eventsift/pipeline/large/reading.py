@@ -9,7 +9,6 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import ROW
-from eventsift.featurize.shape import EVENTS, ROWS
 from eventsift.options import LearnerOptions
 from eventsift.pipeline.history import identify_events, sorted_by_content
 from eventsift.pipeline.large.backend import (
@@ -29,7 +28,7 @@ from eventsift.pipeline.large.sampling import TALLY, KeySample, by_key, key_of, 
 from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import Tables
 from eventsift.progress import say
-from eventsift.tables import Files, RawTable, Sides, Source, Target
+from eventsift.tables import ROWS, Files, RawTable, Sides, Source, sources_of
 
 _PROFILED_ROWS = 200_000  # From which the sample's key is chosen, and --test's joins are checked.
 
@@ -54,16 +53,20 @@ class Reading:
             return cls(_in_order(large.blank, drawn), None, large, sample, size)._announced()
 
         raws = {name: one.sample(one.size) for name, one in inputs.items()}
-        files = Files.learn(options, raws[ROWS], raws.get(EVENTS))
-        whole = Tables.of(files, raws.get(ADDED), options)
-        if sum(one.size for name, one in inputs.items() if name != EVENTS) <= limits.searched:
+        test = raws.pop(ADDED, None)
+        whole = Tables.of(Files.learn(options, raws), test, options)
+        if (
+            sum(one.size for name, one in inputs.items() if name not in whole.logs)
+            <= limits.searched
+        ):
             return cls(whole)
-        whole = replace(whole, rows=sorted_by_content(whole.layout, whole.rows))
+        whole = replace(whole, rows=sorted_by_content(whole.layout, ROWS, whole.rows))
         some = RawTable(whole.rows, "the table of rows").sample(_PROFILED_ROWS).frame
         layout, key = whole.layout, key_of(replace(whole, rows=some))
         tallies = pl.concat(tally(layout, key, *table) for table in _by_name(whole).items())
         tallied = backend.load(TALLY, [lambda: tallies])
-        sample = KeySample.plan(tallied, layout, key, limits.sample, options)
+        sizes = {name: one.size for name, one in inputs.items()}
+        sample = KeySample.plan(tallied, layout, key, sizes, limits.sample, options)
         if min(sample.shares) > 0.7:
             return cls(whole)
         drawn = {name: sample.draw(name, table) for name, table in _by_name(whole).items()}
@@ -89,21 +92,20 @@ class Reading:
 
 
 def open_inputs(source: Source, options: FitOptions, backend: Backend) -> dict[str, Input]:
-    options.check(has_log=options.events is not None)
+    options.check()
     if options.test_join and options.test is None:
         raise InputError("--test-join refreshes a side table for --test. Add --test.")
-    sources = {ROWS: source, EVENTS: options.events, ADDED: options.test}
+    sources = sources_of(options, source) | {ADDED: options.test}
     return open_tables(backend, sources, options.encoding or "utf-8")
 
 
 def profile(inputs: dict[str, Input], options: FitOptions, backend: Backend) -> Tables:
     """The layout of tables that are too large to type at once, with a sample of the rows."""
     most = backend.limits.inferred
-    events = inputs[EVENTS].sample(most) if EVENTS in inputs else None
-    files = Files.learn(options, inputs[ROWS].sample(most, options.label), events)
-    few: dict[Target, RawTable] = {"rows": files.raw["rows"].sample(_PROFILED_ROWS)}
-    if events is not None:
-        few["events"] = RawTable(events.frame.clear(), events.name)
+    logs = {name: one.sample(most) for name, one in inputs.items() if name not in (ROWS, ADDED)}
+    files = Files.learn(options, {ROWS: inputs[ROWS].sample(most, options.label)} | logs)
+    few = {ROWS: files.raw[ROWS].sample(_PROFILED_ROWS)}
+    few |= {name: RawTable(log.frame.clear(), log.name) for name, log in logs.items()}
     test = inputs[ADDED].sample(min(most, _PROFILED_ROWS)) if ADDED in inputs else None
     return Tables.of(replace(files, raw=few), test, options)
 
@@ -119,17 +121,17 @@ def _check_possible(options: LearnerOptions, size: int, limit: int) -> None:
 
 
 def _by_name(tables: Tables) -> dict[str, pl.DataFrame]:
-    every = {ROWS: tables.rows, EVENTS: tables.events, ADDED: tables.test}
+    every = {ROWS: tables.rows, **tables.logs, ADDED: tables.test}
     return {name: table for name, table in every.items() if table is not None}
 
 
 def _in_order(like: Tables, drawn: dict[str, pl.DataFrame]) -> Tables:
     """Learners draw rows by position, so the sample's order must not follow the input's."""
     tables = {
-        name: sorted_by_content(like.layout, drawn.get(name, blank.clear()))
+        name: sorted_by_content(like.layout, name, drawn.get(name, blank.clear()))
         for name, blank in _by_name(like).items()
     }
-    return replace(like, rows=tables[ROWS], events=tables.get(EVENTS), test=tables.get(ADDED))
+    return replace(like, rows=tables.pop(ROWS), test=tables.pop(ADDED, None), logs=tables)
 
 
 class LargeTables:
@@ -157,8 +159,8 @@ class LargeTables:
             tallies = self._type_and_tally(sides, key)
         else:
             tallies = self._tally(replace(sides, layout=layout.only([key, layout.entity])), key)
-        bounds = backend.limits.sample
-        sample = KeySample.plan(tallies.shuffle(self.count), layout, key, bounds, self.options)
+        tallies, bounds = tallies.shuffle(self.count), backend.limits.sample
+        sample = KeySample.plan(tallies, layout, key, self.sizes, bounds, self.options)
 
         if self._typed is None:
             shared = backend.broadcast(sides), backend.broadcast(sample)
@@ -214,14 +216,14 @@ class LargeTables:
                 if name in tables
             )
         before, after = self.blank.layout, merger.layout
-        if (before.own_rows, before.own_events) == (after.own_rows, after.own_events):
+        if all(before.own(table) == after.own(table) for table in after.tables):
             return typed.only([*tables, ENTITIES])
 
         # Without the columns that were left out, rows and events are known by other digests.
         def again(partition: int, received: Received) -> Iterator[Block]:
             tables = concatenated(received)
-            if EVENTS in tables:
-                tables[EVENTS] = identify_events(after, tables[EVENTS])
+            for name in tables.keys() & after.logs.keys():
+                tables[name] = identify_events(after, name, tables[name])
             entities = merger.needs_entities
             return place(after, self.count, partition, iter(tables.items()), with_entities=entities)
 

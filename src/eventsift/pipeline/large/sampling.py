@@ -1,7 +1,7 @@
 """The part of the data that the search sees: whole keys, with all their rows and events.
 
 It is planned from an exact tally of every key, so neither the order of the rows, nor their files,
-nor the backend can change it.
+nor the backend can change it. A log with another key is drawn apart, by that key.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,6 @@ import numpy as np
 import polars as pl
 
 from eventsift.featurize.engine.digests import EMPTY, digest_column, encode, find_sorted, uniform
-from eventsift.featurize.shape import EVENTS
 from eventsift.featurize.staged.partitioning import bucket_of, split_by
 from eventsift.pipeline.history import units_of
 from eventsift.pipeline.large.backend import Block, Partitions, Received, collected, concatenated
@@ -22,7 +21,7 @@ from eventsift.pipeline.options import FitOptions
 from eventsift.pipeline.preparing import Tables
 from eventsift.tables import LABEL, Layout, is_positive
 
-TALLY = "tally"
+TALLY = "@tally"
 _HOT_SHARE = 0.05  # Of the sample. A larger key would crowd out the rest.
 _LABELLED_SHARE = 0.8  # Of the sample, where both labelled keys and others abound.
 _ENOUGH_CASES = 5000  # Of the rarer class. The sample grows to hold this many.
@@ -46,9 +45,17 @@ def _digests(table: pl.DataFrame, key: str | None) -> np.ndarray:
     return digest_column(table[key]) if key else np.zeros(table.height, np.uint64)
 
 
+def _is_apart(layout: Layout, key: str | None, name: str) -> bool:
+    """Whether the table is a log that is reached otherwise than by the sample's key."""
+    log = layout.logs.get(name)
+    return log is not None and (log.through, log.by) != (None, key)
+
+
 def tally(layout: Layout, key: str | None, name: str, table: pl.DataFrame) -> pl.DataFrame:
     """For each key of a typed table: its rows, its labels, and whether it is drawn first."""
-    codes = encode(_digests(table, key))
+    log = layout.logs.get(name)
+    table = table.clear() if _is_apart(layout, key, name) else table
+    codes = encode(_digests(table, log.key if log else key))
     labels = table[LABEL].to_numpy() if LABEL in table else np.full(table.height, np.nan, "f4")
 
     def count(rows: np.ndarray | slice) -> np.ndarray:
@@ -60,7 +67,7 @@ def tally(layout: Layout, key: str | None, name: str, table: pl.DataFrame) -> pl
     mirrored = name == ADDED and bool(layout.entity and (layout.rows_time or layout.group))
     first = (counts["positives"] + counts["negatives"] > 0) | mirrored
     keys = pl.DataFrame({"key": np.append(EMPTY, codes.keys), "first": first, **counts})
-    return keys.slice(1) if name == EVENTS else keys  # Events without a key are never drawn.
+    return keys.slice(1) if log else keys  # Events without a key are never drawn.
 
 
 def by_key(tallies: pl.DataFrame, count: int) -> Iterator[Block]:
@@ -94,6 +101,7 @@ class KeySample:
     hot: np.ndarray  # and those of the keys that are too large.
     shares: tuple[float, float]  # Of the keys that are drawn first, and of the others.
     keys: int  # In all the data.
+    apart: dict[str, float]  # For each log with another key, the share of its keys that is drawn.
 
     @classmethod
     def plan(
@@ -101,6 +109,7 @@ class KeySample:
         tallies: Partitions,
         layout: Layout,
         key: str | None,
+        table_sizes: dict[str, int],
         bounds: tuple[int, int],
         options: FitOptions,
     ) -> Self:
@@ -117,7 +126,9 @@ class KeySample:
         most = float(np.clip(wanted, *bounds))
         hot = lines["key"].is_not_null().to_numpy() & ~keyless & (size > _HOT_SHARE * most)
         # Without a log, a hot key's rows are drawn singly, as are those that have no key.
-        single = hot & (layout.events_entity is None)
+        others = [name for name in layout.logs if _is_apart(layout, key, name)]
+        apart = {name: most / len(others) / max(table_sizes[name], 1) for name in others}
+        single = hot & (len(apart) == len(layout.logs))
         sizes = size[(first & ~hot) | single].sum(), size[~first & ~hot].sum()
         share = _LABELLED_SHARE
         if options.positives_only:  # Favouring known positives changes the mix of the classes.
@@ -134,14 +145,17 @@ class KeySample:
 
         drawn = collected(totals.map(choose)).get(TALLY, lines.clear())["key"].sort().to_numpy()
         hot_keys = lines["key"].filter(hot).sort().to_numpy()
-        return cls(layout, key, seed, drawn, hot_keys, shares, int(lines["keys"].sum()))
+        return cls(layout, key, seed, drawn, hot_keys, shares, int(lines["keys"].sum()), apart)
 
     def draw(self, name: str, table: pl.DataFrame) -> pl.DataFrame:
-        digests = _digests(table, self.key)
+        log = self.layout.logs.get(name)
+        digests = _digests(table, log.key if log else self.key)
+        if name in self.apart:
+            return table.filter(uniform(digests, self.seed) < self.apart[name])
         drawn, single = find_sorted(self.drawn, digests) >= 0, digests == EMPTY
-        if self.layout.events_entity is None:
+        if len(self.apart) == len(self.layout.logs):
             single |= find_sorted(self.hot, digests) >= 0
-        if name != EVENTS and single.any():
+        if not log and single.any():
             drawn |= single & (uniform(units_of(self.layout, table), self.seed) < self.shares[0])
         return table.filter(drawn)
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from eventsift.errors import InputError
 from eventsift.featurize.engine.frames import ROW, UNIT, Frame
-from eventsift.featurize.shape import ASKED, EVENTS, ROWS
+from eventsift.featurize.shape import ASKED
 from eventsift.featurize.specs import Node
 from eventsift.featurize.staged.plan import tables_read
 from eventsift.pipeline.batch import Batch
@@ -43,7 +43,7 @@ from eventsift.pipeline.large.merging import (
 )
 from eventsift.pipeline.state import NOTHING_UNLABELLED, State
 from eventsift.progress import say, steps
-from eventsift.tables import LABEL, WEIGHT, Layout, Sides, Source
+from eventsift.tables import LABEL, ROWS, WEIGHT, Layout, Sides, Source
 
 
 def open_scored(
@@ -53,10 +53,8 @@ def open_scored(
     history: Source | None,
     events: Source | None,
 ) -> dict[str, Input]:
-    """The tables of a command that scores, as ASKED, ADDED and EVENTS."""
-    if events is not None and not layout.events_entity:
-        raise InputError("The model was fitted without a log. Leave out --events.")
-    sources = {ASKED: rows, ADDED: history, EVENTS: events}
+    """The tables of a command that scores, as ASKED, ADDED and the logs by name."""
+    sources = {ASKED: rows, ADDED: history, **layout.added_logs(events)}
     return open_tables(backend, sources, layout.encoding, layout.label)
 
 
@@ -78,7 +76,8 @@ def replayed(
     """
     layout, outside = sides.layout, state.outside
     if outside:
-        outside.require(given.get(ADDED), given.get(EVENTS), everything=ASKED not in given)
+        named = [ROWS if name == ADDED else name for name in given]
+        outside.require(named, everything=ASKED not in given)
     shape = shape_of(layout, only_read(state.blank, layout, nodes))
     merger = Merger(
         backend.broadcast(Context(shape, sides.unchecked(), state.release, state.tables)),
@@ -129,15 +128,15 @@ def _stored(
     in_place = backend.partitions_for(max(new, held // 2), most) <= pieces
     count = pieces if in_place else backend.partitions_for(new + held, most)
 
-    def slim(read: Callable[[], pl.DataFrame]) -> pl.DataFrame:
-        return merger.slim_events(read())
+    def slim(name: str, read: Callable[[], pl.DataFrame]) -> pl.DataFrame:
+        return merger.slim_events(name, read())
 
     stored = []
     for name in sorted(tables):
         reads = state.parts(name, most)
-        reads = [partial(slim, read) for read in reads] if name == EVENTS else reads
+        reads = reads if name == ROWS else [partial(slim, name, read) for read in reads]
         loaded = backend.load(STORED + name, reads)
-        moves = not in_place or (name == EVENTS and merger.needs_entities)
+        moves = not in_place or (name != ROWS and merger.needs_entities)
         stored.append(merger.placed(loaded, count) if moves else loaded)
     return count, stored
 

@@ -10,7 +10,7 @@ import polars as pl
 from eventsift.featurize.engine.digests import uniform
 from eventsift.featurize.engine.evaluator import Table
 from eventsift.featurize.engine.frames import ROW, UNIT, Frame
-from eventsift.featurize.shape import ASKED, EVENTS, ROWS
+from eventsift.featurize.shape import ASKED
 from eventsift.featurize.specs import Node, Spec, columns_of
 from eventsift.featurize.staged.plan import tables_read
 from eventsift.featurize.staged.values import Worker, column_for
@@ -21,7 +21,7 @@ from eventsift.pipeline.large.merging import ADDED, STORED, Merger
 from eventsift.pipeline.large.reading import LargeTables
 from eventsift.pipeline.pieces import Pieces, ScratchFolder
 from eventsift.pipeline.preparing import is_usable
-from eventsift.pipeline.state import OPTIONS, Outside, State
+from eventsift.pipeline.state import Outside, State, contents_of
 from eventsift.progress import Stopwatch, say
 from eventsift.selection.audit.findings import Audit
 from eventsift.selection.inputs import Inputs
@@ -29,7 +29,7 @@ from eventsift.selection.models.ensemble import Ensemble, train
 from eventsift.selection.models.recipe import Recipe
 from eventsift.selection.samples import Sample
 from eventsift.selection.study import Labelled, Study
-from eventsift.tables import LABEL, TIME, WEIGHT, Sides, is_positive
+from eventsift.tables import LABEL, ROWS, TIME, WEIGHT, Sides, is_positive, option_for
 from eventsift.tasks import Task
 from eventsift.tasks.base import SampleSize
 
@@ -75,10 +75,10 @@ def train_on_everything(
     """
     inputs, settings, engine = recipe.inputs, searched.settings, searched.engine
     say(f"Computing {len(inputs.features)} features over {sum(large.sizes.values()):,} rows.")
-    events = None if engine.events is None else engine.events.table
-    blank = History(engine.rows.table, events).blank().keeping({*kept, WEIGHT})
+    blank = History.of_engine(engine).blank().keeping({*kept, WEIGHT})
     storage = _Storage.of(large, blank)
-    read = blank if EVENTS in storage.tables else only_read(blank, sides.layout, inputs.nodes)
+    stored = {name: events for name, events in blank.logs.items() if name in storage.tables}
+    read = History(blank.rows, only_read(blank, sides.layout, inputs.nodes).logs | stored)
     shape, tables = shape_of(sides.layout, read), engine.freeze(inputs.nodes)
     history = _merged(
         large, Context(shape, sides.unchecked(), engine.release, tables), inputs, storage, audit
@@ -100,7 +100,8 @@ def train_on_everything(
     watch.lap("train")
 
     sizes = {"labelled": int(classes.sum()), "positives": int(classes[1])}
-    sizes |= {"history": history.sizes[ROWS], "events": history.sizes.get(EVENTS, 0)}
+    sizes["history"] = history.sizes[ROWS]
+    sizes["events"] = sum(history.sizes.get(name, 0) for name in blank.logs)
     state = storage.state(history, inputs.nodes, due, last_label)
     return Trained(ensemble, state, sample.study, sizes)
 
@@ -153,11 +154,14 @@ class _Storage:
         held = [n for n in self.tables if history.sizes.get(n, 0) <= large.backend.limits.in_memory]
         found = collected(history.partitions.only([STORED + name for name in held]))
         blanks = self.blank.tables()
-        stored = History(*(found.get(STORED + name, blank) for name, blank in blanks.items()))
+        stored = History.of(
+            {name: found.get(STORED + name, blank) for name, blank in blanks.items()}
+        )
         sizes = {n: min(large.sizes[n], history.sizes.get(n, 0)) for n in blanks if n not in held}
         read = tuple(sorted(tables_read(nodes, context.shape) & sizes.keys()))
         for name in read:
-            say(f"The {name} stay outside the model. When scoring, name them with {OPTIONS[name]}.")
+            what, option = contents_of(name), option_for(name)
+            say(f"The {what} stay outside the model. When scoring, name them with {option}.")
         until = last_label if context.release.delay is None else None
         outside = Outside(sizes, read, until) if sizes else None
         return State(

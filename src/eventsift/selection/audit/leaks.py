@@ -8,9 +8,10 @@ import numpy as np
 from eventsift.featurize.engine.bags import with_data
 from eventsift.featurize.engine.digests import EMPTY, as_digests, encode
 from eventsift.featurize.engine.labels import fold_of
+from eventsift.featurize.families import SearchContext
 from eventsift.featurize.specs import Node, make
 from eventsift.selection.samples import Sample
-from eventsift.tables import TIME, Column
+from eventsift.tables import TIME, Column, full_name
 from eventsift.validation.metrics import Metric, Scored
 
 _PURE = 0.995
@@ -37,12 +38,14 @@ class LeakScreen:
         found = {column.name: self._in_rows(column) for column in self.context.rows.columns}
         for name, reason in self._in_pairs():
             found[name] = found[name] or reason
-        for column in self.context.events.columns if self.context.events else ():
-            found[column.name] = found.get(column.name) or self._in_log(column)
+        for context in self.context.each_log:
+            for column in context.table.columns:
+                name = full_name(context.source, column.name)
+                found[name] = found.get(name) or self._in_log(context, column)
         return {name: reason for name, reason in found.items() if reason}
 
     def cautions(self) -> list[str]:
-        cautions, events = [], self.engine.events
+        cautions = []
         in_file_order = self._auc(self.sample.rows)
         as_given = not (self.context.timed or self.sample.study.settings.positives_only)
         if as_given and self._is_far(in_file_order, 0.3):
@@ -50,9 +53,14 @@ class LeakScreen:
                 f"The order of the rows gives the label away (AUC {_folded(in_file_order):.3f}). "
                 "It is not used, so the model is not affected."
             )
-        if events is not None and events.timed and not self.context.timed:
-            last = self._auc(self._numbers(self.context.profile("most", TIME)))
-            first = self._auc(self._numbers(self.context.profile("least", TIME)))
+        logs = self.layout.entity_logs
+        timed = [one for one in self.context.each_log if one.source in logs and one.log.time]
+        if timed and not self.context.timed:
+            ends = (
+                outer.reduce([self._numbers(one.profile(kind, TIME)) for one in timed])
+                for outer, kind in ((np.fmax, "most"), (np.fmin, "least"))
+            )
+            last, first = map(self._auc, ends)
             if last < 0.25 and last < first - 0.05 and self._is_far(last, 0.25):
                 cautions.append(
                     f"Bad accounts fall silent earlier than good ones (AUC {1 - last:.3f} from the "
@@ -92,9 +100,8 @@ class LeakScreen:
                     first, second = second, first
                 yield first, f"it differs from {second} almost only for {self.outcome}"
 
-    def _in_log(self, column: Column) -> str | None:
-        context, log, name = self.context, self.context.events, column.name
-        assert log is not None
+    def _in_log(self, context: SearchContext, column: Column) -> str | None:
+        log, name = context.table, column.name
         if column.role == "set":
             return None
         if log.frame.table[name].has_nulls():
@@ -103,7 +110,7 @@ class LeakScreen:
                 return reason
         if not context.whole_log or not log.sample.table[name].count():
             return None
-        if self._marks_outcome(self._leaves_default_in_log(column)):
+        if self._marks_outcome(self._leaves_default_in_log(context, column)):
             return f"it leaves its usual value almost only for {self.outcome}"
         if log.distinct(name) <= _MAX_STATUSES:
             bags = self.engine.bags(context.profile("bag", name), self.sample.frame)
@@ -113,10 +120,9 @@ class LeakScreen:
                 return f"some of its values occur only for {self.outcome}"
         return None
 
-    def _leaves_default_in_log(self, column: Column) -> np.ndarray:
+    def _leaves_default_in_log(self, context: SearchContext, column: Column) -> np.ndarray:
         """Whether each entity has an event whose value is not the log's commonest."""
-        log, profile = self.context.events, self.context.profile
-        assert log is not None
+        log, profile = context.table, context.profile
         if column.role in ("number", "time"):
             default = _commonest(log.values(column.name))
             least, most = (self._numbers(profile(kind, column.name)) for kind in ("least", "most"))

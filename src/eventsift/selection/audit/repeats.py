@@ -8,6 +8,7 @@ import numpy as np
 from eventsift.featurize.engine.digests import EMPTY, combine, digest_column, encode, salted
 from eventsift.featurize.engine.frames import ROW, UNIT, Frame
 from eventsift.selection.study import Study
+from eventsift.tables import full_name
 
 _MIN_GROUPS = 40
 _MIN_RARE_GROUPS = 5
@@ -60,7 +61,7 @@ def id_with_runs(study: Study) -> str | None:
 def find_copies(study: Study) -> Copies | None:
     """Rows that are equal but for their ids, and for one more column at most."""
     layout, history = study.layout, study.engine.rows
-    if study.task.ranks or (layout.events_entity and not history.timed):
+    if study.task.ranks or (layout.entity_logs and not history.timed):
         return _copied_units(study)
     rows, positive = history.take(study.rows), study.cases.positive
     cells = {name: _cells(rows, name) for name in study.layout.own_rows if name in rows.table}
@@ -90,7 +91,10 @@ def _copied_units(study: Study) -> Copies | None:
         ids = [name for name in layout.own_rows if _is_within_unit(study, name)]
         columns = [name for name in layout.own_rows if name not in ids]
     else:
-        columns = [name for name in layout.own_events if name != layout.entity]
+        logs = layout.entity_logs.items()
+        columns = [
+            full_name(n, name) for n, log in logs for name in layout.own(n) if name != log.key
+        ]
     content = unit_contents(study, columns)[study.rows]
     if study.task.ranks:
         content += contents(history, columns)[study.rows]
@@ -111,14 +115,20 @@ def unit_contents(study: Study, columns: Collection[str]) -> np.ndarray:
     layout, engine = study.layout, study.engine
     history, units = engine.rows, engine.rows.array(UNIT)
     if study.task.ranks:
-        parts, owners = history, units
-    elif engine.events is not None and not history.timed:
-        parts, owners = engine.events, engine.digests(layout.entity or "", engine.events)
+        parts = [(units, contents(history, columns))]
+    elif layout.entity_logs and not history.timed:
+        parts = []
+        for name, log in layout.entity_logs.items():
+            own = [column for column in log.columns if full_name(name, column) in columns]
+            events = engine.logs[name]
+            parts.append((engine.digests(log.key, events), contents(events, own)))
     else:
         return contents(history, columns)
     codes = encode(units)
-    owner, totals = codes.find(owners), np.zeros(len(codes), np.uint64)
-    np.add.at(totals, owner[owner >= 0], salted(contents(parts, columns), 0)[owner >= 0])
+    totals = np.zeros(len(codes), np.uint64)
+    for place, (owners, content) in enumerate(parts):
+        owner = codes.find(owners)
+        np.add.at(totals, owner[owner >= 0], salted(content, place)[owner >= 0])
     return np.where(totals[codes.rows] == EMPTY, units, totals[codes.rows])
 
 

@@ -14,7 +14,7 @@ from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.families.context import TableStats
 from eventsift.featurize.specs import Node, make
 from eventsift.selection.study import Study
-from eventsift.tables import Column
+from eventsift.tables import ROWS, Column, full_name
 
 _MAX_ROWS = 100_000
 _MAX_IDS = 30
@@ -24,19 +24,21 @@ _MIN_Z = 5.0
 
 
 def outcome_tallies(study: Study) -> dict[str, str]:
-    """Each such column of the rows or the log, with the reason."""
+    """Each such column of the rows or a log, with the reason."""
     context, found = study.context, dict[str, str]()
-    tables = [(context.rows, study.rows, study.cases.positive, study.rows)]
-    if context.events and context.whole_log and not study.task.ranks:
-        entity, engine = study.layout.entity or "", context.engine
-        labelled = encode(engine.digests(entity, engine.rows)[study.rows])
-        owners = labelled.find(engine.digests(entity, context.events.frame))
-        events = np.flatnonzero(owners >= 0)
-        positive = study.cases.positive[labelled.first]
-        tables.append((context.events, events, positive[owners[events]], owners[events]))
-    for stats, places, positive, owners in tables:
-        for column, key in _tallies_in(stats, places, positive, owners):
-            found.setdefault(column, f"it was computed from the outcomes of each {key}'s own rows")
+    tables = {ROWS: (context.rows, study.rows, study.cases.positive, study.rows)}
+    for one in context.each_log:
+        if one.source in study.layout.entity_logs and one.whole_log and not study.task.ranks:
+            entity, engine = study.layout.entity or "", context.engine
+            labelled = encode(engine.digests(entity, engine.rows)[study.rows])
+            owners = labelled.find(engine.digests(one.key, one.table.frame))
+            events = np.flatnonzero(owners >= 0)
+            positive = study.cases.positive[labelled.first]
+            tables[one.source] = one.table, events, positive[owners[events]], owners[events]
+    for table, labelled_rows in tables.items():
+        for column, key in _tallies_in(*labelled_rows):
+            reason = f"it was computed from the outcomes of each {key}'s own rows"
+            found.setdefault(full_name(table, column), reason)
     return found
 
 

@@ -1,4 +1,4 @@
-"""The batch engine, reading the past from streams and the log a few keys at a time."""
+"""The batch engine, reading the past from streams and a whole log a few keys at a time."""
 
 from dataclasses import dataclass
 
@@ -15,16 +15,16 @@ from eventsift.serve.compute.nodes import covers, firsts, indexed, is_aggregate
 from eventsift.serve.compute.scopes import Counted
 from eventsift.serve.compute.streams import StoreSchema
 from eventsift.serve.compute.whole_log import WholeLog
-from eventsift.tables import TIME
+from eventsift.tables import ROWS, TIME
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LiveEngine(Engine):
-    """`events` has no rows, and nor has `rows` if it has a time."""
+    """`logs` have no rows, and nor has `rows` if it has a time."""
 
     schema: StoreSchema
     store: EventStore
-    log: WholeLog | None
+    whole_logs: dict[str, WholeLog]
 
     def _evaluate(self, node: Node, frame: Frame) -> Value:
         if isinstance(frame, RequestFrame):
@@ -43,14 +43,10 @@ class LiveEngine(Engine):
         return super().digests(node, frame)
 
     def _reads_log(self, spec: Spec) -> bool:
-        return self.log is not None and spec.source == "log" and is_aggregate(spec)
+        return spec.source in self.whole_logs and is_aggregate(spec)
 
     def _scope(self, spec: Spec, frame: Frame) -> Scope:
-        if (
-            spec.source == "log"
-            and isinstance(frame, GatheredEvents)
-            and covers(frame.complete, spec)
-        ):
+        if _holds(frame, spec):
             return super()._scope(spec, frame)
         if spec.in_the_past(self.timed(spec, frame)):
             if spec in self.schema.addresses:
@@ -58,29 +54,29 @@ class LiveEngine(Engine):
                 keys = np.array([self.key(spec.by, frame)]).view(np.float64)
                 order = self.timeline(frame).order.astype(np.int64)
                 return Stored(spec, self.store, Queries(jobs, keys, frame.array(TIME), order))
-        elif self._reads_log(spec) and self.schema.is_counted(spec, _where(frame)):
+        elif self._reads_log(spec) and self.schema.is_counted(spec, getattr(frame, "where", ROWS)):
             key, asked = spec.key, self.key(spec.by, frame)
             if spec.of:
                 first = [digest_numbers(np.ones(len(frame)))]
                 key, asked = firsts(spec), combine([asked] * bool(spec.by) + first)
-            return Counted(spec, self.store.sizes(self.schema.arrivals(key).number, asked), asked)
+            stream = self.schema.arrivals(spec.source, key)
+            return Counted(spec, self.store.sizes(stream.number, asked), asked)
         return super()._scope(spec, frame)
 
     def source(self, spec: Spec, frame: Frame) -> Frame:
         if not self._reads_log(spec):
             return super().source(spec, frame)
-        if isinstance(frame, GatheredEvents) and covers(frame.complete, spec):
+        if _holds(frame, spec):
             return frame
         key, by = indexed(spec)
 
         def gather() -> Frame:
-            assert self.log is not None
-            asked = np.unique(self.key(by, frame))
-            places = self.store.times(self.schema.arrivals(key).number, asked[asked != EMPTY])
-            return GatheredEvents(self.log.take(np.sort(places)), key)
+            asked, stream = np.unique(self.key(by, frame)), self.schema.arrivals(spec.source, key)
+            places = np.sort(self.store.times(stream.number, asked[asked != EMPTY]))
+            return GatheredEvents(self.whole_logs[spec.source].take(places), spec.source, key)
 
-        return frame.cache.get(("gathered", key, by), gather)
+        return frame.cache.get(("gathered", spec.source, key, by), gather)
 
 
-def _where(frame: Frame) -> str:
-    return "events" if isinstance(frame, GatheredEvents) else getattr(frame, "where", "rows")
+def _holds(frame: Frame, spec: Spec) -> bool:
+    return isinstance(frame, GatheredEvents) and covers(frame.where, frame.complete, spec)

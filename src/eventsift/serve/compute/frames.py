@@ -26,11 +26,11 @@ class _RequestCache(Cache):
 
 
 class GatheredEvents(Frame):
-    """All events of the log that have some values of `key`."""
+    """All events of the log `where` that have some values of `key`."""
 
-    def __init__(self, table: pl.DataFrame, key: tuple[Node, ...]) -> None:
+    def __init__(self, table: pl.DataFrame, where: str, key: tuple[Node, ...]) -> None:
         self.table, self.timed, self.cache = table, TIME in table.columns, _RequestCache()
-        self.complete = frozenset(key)
+        self.where, self.complete = where, frozenset(key)
 
 
 class RequestFrame(Frame):

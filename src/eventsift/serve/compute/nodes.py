@@ -35,10 +35,11 @@ def indexed(spec: Spec) -> tuple[Key, Key]:
 def firsts(spec: Spec) -> Key:
     """A key that only the first event with each value has, so that counting it counts values."""
     key = spec.key
-    earlier = make("ordinal", by=key + spec.of, whole=True)
+    earlier = make("ordinal", by=key + spec.of, source=spec.source, whole=True)
     return *key, make("nonzero", make("at_most", earlier, arg=0))
 
 
-def covers(complete: frozenset[Node] | None, spec: Spec) -> bool:
-    """Whether a frame with all events of some values of `complete` has all that `spec` reads."""
-    return complete is not None and not spec.on and complete <= set(spec.by)
+def covers(where: str, complete: frozenset[Node] | None, spec: Spec) -> bool:
+    """Whether all of a log's events for some values of `complete` are all that `spec` reads."""
+    own = spec.source == where and not spec.on
+    return own and complete is not None and complete <= set(spec.by)

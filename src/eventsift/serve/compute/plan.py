@@ -20,6 +20,7 @@ from eventsift.serve.compute.nodes import Key, is_aggregate, is_arithmetic
 from eventsift.serve.compute.scopes import Grouped
 from eventsift.serve.compute.steps import Item, Step
 from eventsift.serve.compute.streams import Stream
+from eventsift.tables import ROWS
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,7 @@ class Plan:
             inputs = [self.key(spec.by), *map(self.number, spec.of)]
             return self._add(name, steps.in_groups, (spec.kind, spec.arg), spec, inputs)
         if spec.traits.measure is Measure.ORDINAL and spec.whole:
-            return self.write(schema.arrivals(spec.by))
+            return self.write(schema.arrivals(spec.source, spec.by))
         if spec in schema.addresses and self._shape.in_the_past(spec, self.where):
             stream = schema.addresses[spec].stream
             if spec.traits.measure is Measure.ORDINAL:
@@ -159,8 +160,8 @@ class Plan:
             after = self.write(stream).level if stream.feed in self._feeds else 0
             alike = spec.kind, spec.arg, spec.half_life, name[0]
             return self._add(name, steps.in_the_past, alike, spec, [self.key(spec.by)], after)
-        frozen = schema.feed(spec) != "events" and not self._shape.timed("rows")
-        if frozen and not spec.on and self.where == "rows":
+        frozen = self._shape.source(spec) == ROWS and not self._shape.timed(ROWS)
+        if frozen and not spec.on and self.where == ROWS:
             return self._add(name, steps.frozen, spec.source == "labels", spec, [self.key(spec.by)])
         return None
 

@@ -16,6 +16,7 @@ from eventsift.serve.compute.engine import LiveEngine
 from eventsift.serve.compute.frames import RequestFrame
 from eventsift.serve.compute.frozen import Lookups, Table, frozen_table, lookup_table, unseen_table
 from eventsift.serve.compute.scopes import Grouped
+from eventsift.serve.compute.streams import ARRIVALS
 from eventsift.tables import TIME
 
 type Step = Callable[[LiveEngine, RequestFrame], None]
@@ -174,7 +175,7 @@ def write(engine: LiveEngine, items: list[Item]) -> Step:
 
     def run(engine: LiveEngine, frame: RequestFrame) -> None:
         frame.cells[outs] = np.nan
-        times = frame.places if feed == "arrivals" else frame.array(TIME)
+        times = frame.places if feed.startswith(ARRIVALS) else frame.array(TIME)
         times = engine.release.times(times) if feed == "labels" else times
         engine.store.write(jobs, frame.cells, times, frame.fresh, adding=frame.adding)
 

@@ -10,7 +10,7 @@ from eventsift.featurize.engine.evaluator import Engine
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.engine.store import EventStore
 from eventsift.featurize.engine.sweep import Timeline
-from eventsift.featurize.shape import EVENTS, Shape
+from eventsift.featurize.shape import Shape
 from eventsift.featurize.specs import Measure, Node, Spec, expanded
 from eventsift.pipeline.history import History
 from eventsift.serve.compute.nodes import (
@@ -22,14 +22,15 @@ from eventsift.serve.compute.nodes import (
     is_aggregate,
     is_arithmetic,
 )
-from eventsift.tables import LABEL
+from eventsift.tables import LABEL, ROWS
 
-# What is written to a stream: "rows", "events", "labels" or "arrivals". Arrivals are the log's
+# What is written to a stream: a table by its name, "labels", or a log's arrivals. Those are its
 # events again, with their place in the log standing in for their time.
 type Feed = str
+ARRIVALS = "arrivals of "
 
 PLACE = "@place"  # How many rows, or events, were recorded before this one.
-HELD_ROWS, HELD_EVENTS, ROWS_BY_ID = range(3)  # Streams that every model has.
+ROWS_BY_ID, HELD_ROWS = range(2)  # Streams that every model has.
 
 
 @dataclass(eq=False)
@@ -56,31 +57,34 @@ class StoreSchema:
         self.shape = Shape(blanks, frozenset(sets))
         # An aggregate over the whole log changes with every event, so its events are gathered
         # from the log when it is asked for.
-        self.gathers = EVENTS in blanks and not all(map(self.shape.timed, blanks))
+        timed = self.shape.timed
+        self.gathered = [name for name in blank.logs if not (timed(name) and timed(ROWS))]
+        # For each table, the stream of the digests by which its rows are known again.
+        self.held = {name: number for number, name in enumerate(blanks, HELD_ROWS)}
         self.streams: dict[tuple[Feed, Key, int], Stream] = {}
         self.addresses: dict[Spec, Address] = {}
         self._seen: set[tuple[Node, str, frozenset[Node] | None]] = set()
         for node in nodes:
-            self._visit(node, "rows", None)
+            self._visit(node, ROWS, None)
         # Aggregates whose values other streams store. Each has a stream that lists the events
         # for which it was computed, so that those after a late event can be found.
         self.stored: dict[tuple[Feed, Spec], Address] = {}
         for stream in list(self.streams.values()):
-            for node in stream.nodes if stream.feed in ("rows", EVENTS) else ():
+            for node in stream.nodes if stream.feed in blanks else ():
                 self._index(node, stream.feed)
 
     def feed(self, spec: Spec) -> str:
         return "labels" if spec.source == "labels" else self.shape.source(spec)
 
-    def arrivals(self, key: Key) -> Stream:
-        return self._stream("arrivals", key, 0)
+    def arrivals(self, log: str, key: Key) -> Stream:
+        return self._stream(ARRIVALS + log, key, 0)
 
     def is_counted(self, spec: Spec, where: str) -> bool:
         """Whether the size of a stream answers it, so that no events need to be gathered."""
         if spec.per or spec.over or any(map(depth, spec.of + spec.key)):
             return False
         measure = spec.traits.measure
-        return measure is Measure.COUNT or (measure is Measure.DISTINCT and where == EVENTS)
+        return measure is Measure.COUNT or (measure is Measure.DISTINCT and where != ROWS)
 
     def moves(self, node: Node, where: str) -> bool:
         """Whether a late event can change it, in a way that can be computed again."""
@@ -102,7 +106,7 @@ class StoreSchema:
             self._index(one, feed)
 
     def _stream(self, feed: Feed, key: Key, level: int) -> Stream:
-        new = Stream(ROWS_BY_ID + 1 + len(self.streams), feed, key)
+        new = Stream(HELD_ROWS + len(self.held) + len(self.streams), feed, key)
         return self.streams.setdefault((feed, key, level), new)
 
     def _visit(self, node: Node, where: str, complete: frozenset[Node] | None) -> None:
@@ -111,24 +115,24 @@ class StoreSchema:
             return
         self._seen.add((spec, where, complete))
         own = not is_aggregate(spec) or spec.source == "group"
-        if own or (self.feed(spec) == EVENTS and covers(complete, spec)):
+        if own or covers(where, complete, spec):
             for one in spec.scoring_inputs:
                 self._visit(one, where, complete)
             return
         for one in spec.by:
             self._visit(one, where, complete)
         feed, key, inner = self.feed(spec), spec.key, None
-        past, gathered = self.shape.in_the_past(spec, where), feed == EVENTS and self.gathers
+        past, gathered = self.shape.in_the_past(spec, where), feed in self.gathered
         if past and not (gathered and any(map(depth, key + spec.of))):
             self._measure(spec)
         elif not gathered:
             return  # Over rows without a time, which are frozen.
         elif not past and self.is_counted(spec, where):
-            self.arrivals(key + spec.of)
-            self.arrivals(firsts(spec) if spec.of else key)
+            self.arrivals(feed, key + spec.of)
+            self.arrivals(feed, firsts(spec) if spec.of else key)
             return
         else:
-            inner = frozenset(self.arrivals(indexed(spec)[0]).key)
+            inner = frozenset(self.arrivals(feed, indexed(spec)[0]).key)
         for one in (*key, *spec.of, *spec.per):
             self._visit(one, self.shape.source(spec), inner)
 
@@ -143,7 +147,7 @@ class StoreSchema:
 
     def blank_store(self) -> EventStore:
         own = [[keyed for _, keyed in stream.values] for stream in self.streams.values()]
-        return EventStore([[]] * (ROWS_BY_ID + 1) + own)
+        return EventStore([[]] * (HELD_ROWS + len(self.held)) + own)
 
     def job(self, store: EventStore, spec: Spec, key: int) -> tuple[int, ...]:
         address = self.addresses[spec]
@@ -152,12 +156,11 @@ class StoreSchema:
     def fill(self, store: EventStore, engine: Engine) -> None:
         """Line up a history, with the values that the batch engine gives its events."""
         for stream in self.streams.values():
-            source = engine.rows if stream.feed in ("rows", "labels") else engine.events
-            assert source is not None
+            source = engine.logs.get(stream.feed.removeprefix(ARRIVALS), engine.rows)
             digests = engine.key(stream.key, source)
             if stream.feed == "labels":
                 digests = np.where(np.isnan(engine.numbers(LABEL, source)), EMPTY, digests)
-            if stream.feed == "arrivals":
+            if stream.feed.startswith(ARRIVALS):
                 timeline = Timeline.of(np.arange(len(source)))
             else:
                 timeline = engine.timeline(source, released=stream.feed == "labels")

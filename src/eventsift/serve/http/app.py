@@ -111,8 +111,15 @@ def create_app(scorer: Scorer, limits: Limits | None = None) -> FastAPI:
 
     @app.post("/events", openapi_extra=described["events"])
     async def events(request: Request) -> Response:
-        """Add events to the log."""
+        """Add events to the only log, or to the one without a name."""
         return await answer("/events", request, scorer.add_events)
+
+    logs = list(scorer.model.layout.logs)
+
+    @app.post("/events/{name}", openapi_extra=described["events"])
+    async def named_events(name: Annotated[str, Path(examples=logs)], request: Request) -> Response:
+        """Add events to one of the logs."""
+        return await answer("/events", request, partial(scorer.add_events, name))
 
     @app.post("/labels", openapi_extra=described["labels"])
     async def labels(request: Request) -> Response:

@@ -44,7 +44,7 @@ class Metrics(Collector):
             ("late_events", "Rows older than one of their kind that came before.", ("late",)),
         ):
             family = CounterMetricFamily(f"eventsift_{name}", about, labels=["kind"])
-            for kind in ("rows", "events", "labels", *(f"tables/{n}" for n in live.sides.tables)):
+            for kind in dict.fromkeys(("rows", "events", *live.kinds)):
                 family.add_metric([kind], sum(counts[kind, outcome] for outcome in outcomes))
             yield family
         about = "Ids and categories that the fit never saw."

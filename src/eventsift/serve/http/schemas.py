@@ -13,7 +13,7 @@ _ERRORS = {
     400: "The body is not JSON.",
     401: "The token is missing or wrong.",
     403: "There is no token, and the request came from a web page elsewhere.",
-    404: "There is no such side table.",
+    404: "There is no such log or side table.",
     409: "The idempotency key was used for other rows.",
     413: "The body or the batch is over its limit.",
     422: "A field cannot be used. The message names it, and nothing was changed.",
@@ -79,6 +79,8 @@ def operations(scorer: Scorer, limits: Limits) -> dict[str, Schema]:
         for name, side in live.sides.tables.items()
     ]
 
+    logs = [_cells(dict(roles[name])) for name in layout.logs] or [_cells({})]
+
     def counting(row: Schema, *names: str) -> Schema:
         return _operation(row, _object({n: {"type": "integer"} for n in names}), limits, {})
 
@@ -86,7 +88,7 @@ def operations(scorer: Scorer, limits: Limits) -> dict[str, Schema]:
     label = {layout.label or "": "label"}
     return {
         "score": _operation(_cells(dict(roles["rows"])), answer, limits, SCORE_OPTIONS),
-        "events": counting(_cells(dict(roles.get("events", {}))), "new", "held", "late"),
+        "events": counting(logs[0] if len(logs) == 1 else {"anyOf": logs}, "new", "held", "late"),
         "labels": counting(_cells(named_by | label), "applied", "waiting"),
         "tables": counting({"anyOf": tables} if tables else _cells({}), "updated"),
     }

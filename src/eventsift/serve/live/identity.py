@@ -21,14 +21,14 @@ from eventsift.pipeline.history import (
     has_key,
     unit_column,
 )
-from eventsift.serve.compute.streams import HELD_EVENTS, HELD_ROWS, ROWS_BY_ID
+from eventsift.serve.compute.streams import ROWS_BY_ID
 from eventsift.serve.requests.reading import TypedColumns
-from eventsift.tables import TIME, Layout
+from eventsift.tables import ROWS, TIME, Layout
 
 
 def labels_have_keys(layout: Layout) -> bool:
     """Whether a label can name its row by the keys alone, with nothing joined."""
-    return has_key(layout) and layout.inputs["rows"].keys() >= set(layout.keys)
+    return has_key(layout) and layout.inputs[ROWS].keys() >= set(layout.keys)
 
 
 def _content(table: TypedColumns, names: Iterable[str]) -> np.ndarray:
@@ -38,7 +38,7 @@ def _content(table: TypedColumns, names: Iterable[str]) -> np.ndarray:
 def identify_rows(layout: Layout, rows: TypedColumns) -> None:
     """`history.identify_rows`, without the time that Polars takes to start on a few rows."""
     columns, unit = rows.columns, unit_column(layout)
-    columns[ROW] = _content(rows, content_columns(layout, "rows", columns))
+    columns[ROW] = _content(rows, content_columns(layout, ROWS, columns))
     columns[UNIT] = rows.text_digests[unit] if unit else columns[ROW]
     if layout.group and layout.rows_time and np.ptp(columns[TIME]):
         groups = encode(columns[UNIT])
@@ -47,10 +47,11 @@ def identify_rows(layout: Layout, rows: TypedColumns) -> None:
         columns[TIME] = earliest[groups.rows]
 
 
-def identify_events(layout: Layout, events: TypedColumns) -> np.ndarray:
+def identify_events(layout: Layout, log: str, events: TypedColumns) -> np.ndarray:
     """As `history.identify_events`. Returns which events have an id."""
-    content = _content(events, content_columns(layout, "events", events.columns))
-    ids = events.text_digests[layout.event_id] if layout.event_id else np.zeros_like(content)
+    content = _content(events, content_columns(layout, log, events.columns))
+    event_id = layout.logs[log].id
+    ids = events.text_digests[event_id] if event_id else np.zeros_like(content)
     events.columns[ROW] = np.where(ids == EMPTY, content, ids)
     return ids != EMPTY
 
@@ -60,11 +61,11 @@ def label_ids(layout: Layout, rows: TypedColumns) -> np.ndarray:
     return _content(rows, layout.keys) if has_key(layout) else rows.columns[ROW]
 
 
-def fill(store: EventStore, layout: Layout, history: History) -> None:
-    for stream, table in ((HELD_ROWS, history.rows), (HELD_EVENTS, history.events)):
-        if table is not None:
-            at_once = Timeline.of(np.zeros(table.height, np.int64))
-            store.fill(stream, encode(table[ROW].to_numpy(writable=True)), at_once, [])
+def fill(store: EventStore, held: dict[str, int], layout: Layout, history: History) -> None:
+    """`held` is each table's stream of digests."""
+    for name, table in history.tables().items():
+        at_once = Timeline.of(np.zeros(table.height, np.int64))
+        store.fill(held[name], encode(table[ROW].to_numpy(writable=True)), at_once, [])
     rows = history.rows
     ids = rows[ROW].to_numpy(writable=True)
     if has_key(layout):

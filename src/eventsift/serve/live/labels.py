@@ -5,7 +5,7 @@ import numpy as np
 from eventsift.featurize.specs import Node, reads_labels
 from eventsift.serve.compute.engine import LiveEngine
 from eventsift.serve.live.records import RecomputePlan, Records
-from eventsift.tables import LABEL
+from eventsift.tables import LABEL, ROWS
 
 
 def _is_recorded(node: Node) -> bool:
@@ -16,7 +16,7 @@ class LabelRecords(Records):
     """Each record starts with the row's label."""
 
     def __init__(self, engine: LiveEngine) -> None:
-        plan = RecomputePlan(engine, "rows", ("labels",), _is_recorded)
+        plan = RecomputePlan(engine, ROWS, ("labels",), _is_recorded)
         plan.number(LABEL)
         plan.write_all()
         super().__init__(engine, plan, ())

@@ -36,7 +36,7 @@ def _is_ordinal(node: Node) -> bool:
 
 
 class _FeedRecords(Records):
-    """The records of the rows, or of the log's events."""
+    """The records of the rows, or of one log's events."""
 
     def __init__(self, engine: LiveEngine, feed: str) -> None:
         schema = engine.schema

@@ -72,8 +72,7 @@ class Records:
 
     def fill(self, engine: Engine) -> None:
         """Start from the history, as the batch engine computes it."""
-        source = engine.rows if self.plan.where == "rows" else engine.events
-        assert source is not None
+        source = engine.logs.get(self.plan.where, engine.rows)
         columns = [column_of(engine, source, *one) for one in self.inputs]
         for stream in self.streams:
             columns.append(engine.key(stream.key, source))

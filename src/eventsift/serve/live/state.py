@@ -8,7 +8,7 @@ import json
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from eventsift.pipeline.preparing import describes_entities
 from eventsift.serve.compute.engine import LiveEngine
 from eventsift.serve.compute.frames import RequestFrame
 from eventsift.serve.compute.plan import Plan
-from eventsift.serve.compute.streams import HELD_EVENTS, HELD_ROWS, PLACE, ROWS_BY_ID, StoreSchema
+from eventsift.serve.compute.streams import ARRIVALS, HELD_ROWS, PLACE, ROWS_BY_ID, StoreSchema
 from eventsift.serve.compute.whole_log import WholeLog
 from eventsift.serve.live import identity
 from eventsift.serve.live.labels import LabelRecords
@@ -34,7 +34,7 @@ from eventsift.serve.live.time_guard import TimeGuard
 from eventsift.serve.requests.cells import Cells
 from eventsift.serve.requests.reading import Reader, TypedColumns, read_column
 from eventsift.serve.requests.sides import LiveSides
-from eventsift.tables import LABEL, TIME
+from eventsift.tables import LABEL, ROWS, TIME, stored_name, table_stored_as
 
 Arrays = dict[str, np.ndarray]
 
@@ -69,55 +69,48 @@ class LiveState:
         self.model, self.layout = model, model.layout
         layout, state, history = model.layout, model.state, model.state.history
         self.sides = LiveSides(layout, model.sides)
-        self.readers = {"rows": Reader(layout, "rows", self.sides)}
-        if history.events is not None:
-            self.readers["events"] = Reader(layout, "events", self.sides)
+        self.readers = {name: Reader(layout, name, self.sides) for name in layout.tables}
         self.time_guard = TimeGuard(layout, history, max_leap)
         schema = StoreSchema(model.ensemble.recipe.inputs.nodes, state.blank, self.sides.sets)
         self.store = schema.blank_store()
         batch = model.engine_over(history, self.sides.sets)
-        self.log = (
-            WholeLog(history.events) if schema.gathers and history.events is not None else None
-        )
+        self.whole_logs = {name: WholeLog(history.logs[name]) for name in schema.gathered}
         self.engine = LiveEngine(
             Frame(state.blank.rows if layout.rows_time else history.rows),
-            None if state.blank.events is None else Frame(state.blank.events),
+            {name: Frame(blank) for name, blank in state.blank.logs.items()},
             sets=self.sides.sets,
             release=state.release,
             labels=None if layout.rows_time else batch.labels,
             tables=state.tables,
             schema=schema,
             store=self.store,
-            log=self.log,
+            whole_logs=self.whole_logs,
         )
         self.label_records = None if state.release.delay is None else LabelRecords(self.engine)
         self.late_events = LateEvents(self.engine)
-        self._sizes = {"rows": history.rows.height, "events": len(batch.events or ())}
+        self._sizes = {name: table.height for name, table in history.tables().items()}
+        self._recording = cache(partial(self._route, scoring=False))
         self._records: dict[str, Records] = dict(self.late_events.records)
         if self.label_records:
             self._records["labels"] = self.label_records
         if saved is not None:
             self._restore(saved)
             return
-        identity.fill(self.store, layout, history)
+        identity.fill(self.store, schema.held, layout, history)
         schema.fill(self.store, batch)
         for records in self._records.values():
             records.fill(batch)
 
     def _route(self, where: str, *, scoring: bool) -> Route:
         model, layout = self.model, self.layout
-        feeds = ("rows",) if where == "rows" else ("events", "arrivals")
+        feeds = where, ARRIVALS + where
         plan, inputs = Plan(self.engine, where, feeds), model.ensemble.recipe.inputs
         plan.write_all()
         asked = [*inputs.features, *inputs.codes] if scoring else []
         slots = np.array([plan.number(node).index for node in asked], np.int64)
-        for_labels = (
-            self.label_records.slots(plan) if self.label_records and where == "rows" else []
-        )
-        fitted = model.state.history.rows if where == "rows" else model.state.history.events
-        assert fitted is not None
-        columns = layout.rows if where == "rows" else layout.events
-        used = columns_of(inputs.nodes) - {layout.group} if scoring or where == "events" else set()
+        for_labels = self.label_records.slots(plan) if self.label_records and where == ROWS else []
+        fitted, columns = model.state.history.tables()[where], layout.tables[where]
+        used = columns_of(inputs.nodes) - {layout.group} if scoring or where != ROWS else set()
         watched = [c.name for c in columns.values() if c.role in ("id", "category")]
         watched = [name for name in watched if name in used and name in fitted]
         unseen = np.array([plan.unseen(name, Frame(fitted)).index for name in watched], np.int64)
@@ -126,15 +119,7 @@ class LiveState:
 
     @cached_property
     def scoring(self) -> Route:
-        return self._route("rows", scoring=True)
-
-    @cached_property
-    def _recording(self) -> Route:
-        return self._route("rows", scoring=False)
-
-    @cached_property
-    def _logging(self) -> Route:
-        return self._route("events", scoring=False)
+        return self._route(ROWS, scoring=True)
 
     def _read(self, where: str, cells: Cells, guarded: bool) -> RequestFrame:
         reader = self.readers[where]
@@ -171,26 +156,26 @@ class LiveState:
         return change
 
     def take(self, kind: str, cells: Cells, *, live: bool) -> Change:
-        """Take a request of any kind in the journal: rows, events, labels or tables/NAME."""
-        match kind:
-            case "rows":
+        """Take a request of any kind in the journal: rows, labels, events[/NAME] or tables/NAME."""
+        match kind.partition("/"):
+            case "rows", _, _:
                 return self.take_rows(cells, live=live)[1]
-            case "events":
-                return self.take_events(cells, live=live)
-            case "labels":
+            case "labels", _, _:
                 return self.take_labels(cells, live=live)
-        return self.take_table(kind.removeprefix("tables/"), cells)
+            case "tables", _, name:
+                return self.take_table(name, cells)
+        return self.take_events(table_stored_as(kind), cells, live=live)
 
     @property
     def kinds(self) -> list[str]:
         """The kinds of request that the model has a use for."""
-        events = ["events"] if "events" in self.readers else []
-        return ["rows", *events, "labels", *(f"tables/{name}" for name in self.sides.tables)]
+        logs = [stored_name(name, "/") for name in self.layout.logs]
+        return ["rows", *logs, "labels", *(f"tables/{name}" for name in self.sides.tables)]
 
     def take_rows(self, cells: Cells, *, live: bool) -> tuple[RequestFrame, Change]:
         """Rows that are not `live` come from the journal: they were checked, and need no score."""
-        frame, layout = self._read("rows", cells, live), self.layout
-        typed, route = frame.typed, self.scoring if live else self._recording
+        frame, layout = self._read(ROWS, cells, live), self.layout
+        typed, route = frame.typed, self.scoring if live else self._recording(ROWS)
         identity.identify_rows(layout, typed)
         if not layout.rows_time:
             typed.columns[HELD] = find_sorted(self.model.held_rows, typed.columns[ROW]) >= 0
@@ -205,15 +190,13 @@ class LiveState:
             self.label_records.add(frame, route.for_labels)
         return frame, change
 
-    def take_events(self, cells: Cells, *, live: bool) -> Change:
-        if "events" not in self.readers:
-            raise InputError("The model was fitted without a log. Send its 'rows' to /score.")
-        frame, log = self._read("events", cells, live), self.log
-        keyed = identity.identify_events(self.layout, frame.typed)
-        fresh = identity.admit(self.store, HELD_EVENTS, frame.array(ROW), keyed)
-        change = self._run(self._logging, frame, fresh)
+    def take_events(self, name: str, cells: Cells, *, live: bool) -> Change:
+        frame, log = self._read(name, cells, live), self.whole_logs.get(name)
+        keyed = identity.identify_events(self.layout, name, frame.typed)
+        fresh = identity.admit(self.store, self.engine.schema.held[name], frame.array(ROW), keyed)
+        change = self._run(self._recording(name), frame, fresh)
         if log is not None and len(frame.fresh):
-            events = pl.DataFrame([frame.typed.series(name) for name in log.columns])
+            events = pl.DataFrame([frame.typed.series(column) for column in log.columns])
             events = events[frame.fresh] if len(frame) > 1 else events
             change.pending.append(lambda: log.add(events))
         return change
@@ -243,13 +226,13 @@ class LiveState:
         return Change(Counter(applied=cells.size))
 
     def _label_ids(self, cells: Cells) -> np.ndarray:
-        layout, own = self.layout, self.layout.inputs["rows"]
+        layout, own = self.layout, self.layout.inputs[ROWS]
         if identity.labels_have_keys(layout):
             typed = TypedColumns(
                 cells.size, {key: read_column(own[key], cells) for key in layout.keys}
             )
         else:
-            typed = self.readers["rows"].read(cells)
+            typed = self.readers[ROWS].read(cells)
             identity.identify_rows(layout, typed)
         return identity.label_ids(layout, typed)
 
@@ -263,7 +246,7 @@ class LiveState:
         facts = {"sizes": self._sizes, "latest": self.time_guard.latest, "sent": sent}
         saved = self.store.saved() | {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
         saved |= {f"records of {name}": own.saved() for name, own in self._records.items()}
-        return saved | ({} if self.log is None else {"log": self.log.saved()})
+        return saved | {f"log {name}": log.saved() for name, log in self.whole_logs.items()}
 
     def _restore(self, saved: Arrays) -> None:
         facts: dict[str, Any] = json.loads(saved["facts"].tobytes())
@@ -273,5 +256,5 @@ class LiveState:
         self.store.restore(saved)
         for name, records in self._records.items():
             records.restore(saved[f"records of {name}"])
-        if self.log is not None:
-            self.log.restore(saved["log"])
+        for name, log in self.whole_logs.items():
+            log.restore(saved[f"log {name}"])

@@ -15,8 +15,7 @@ _ROOM = LONGEST // 64  # Left for a label's delay.
 
 class TimeGuard:
     def __init__(self, layout: Layout, history: History, max_leap: str | float | None) -> None:
-        tables = {"rows": history.rows, "events": history.events}
-        times = {k: t[TIME].to_numpy() for k, t in tables.items() if t is not None and TIME in t}
+        times = {name: t[TIME].to_numpy() for name, t in history.tables().items() if TIME in t}
         self.latest = {where: int(held.max()) for where, held in times.items() if len(held)}
         self._earliest = min((int(held.min()) for held in times.values() if len(held)), default=0)
         self._dated = layout.clock is not None and layout.clock.dated

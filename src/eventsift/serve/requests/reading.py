@@ -18,7 +18,7 @@ from eventsift.featurize.engine.digests import digest_numbers, digest_strings
 from eventsift.featurize.engine.sweep import NEVER
 from eventsift.serve.requests.cells import Cells, Texts
 from eventsift.serve.requests.sides import LiveSides
-from eventsift.tables import TIME, Clock, Column, Layout, Target
+from eventsift.tables import ROWS, TIME, Clock, Column, Layout, Target
 
 _EPOCHS = range(631_152_000 * 10**9, 4_102_444_800 * 10**9)  # 1990 to 2100.
 _LATEST = 2**62
@@ -74,10 +74,10 @@ class Reader:
                 self._joins.append((join, brings))
                 known.update(brings)
         keys = (layout.group, layout.item) if layout.group else (layout.entity,)
-        self.required = [name for name in (self.time, *keys[: 2 * (target == "rows")]) if name]
+        self.required = [name for name in (self.time, *keys[: 2 * (target == ROWS)]) if name]
         names = {name: name for name in layout.outputs(target) if name in known}
-        if target == "events" and layout.entity and layout.events_entity:
-            names[layout.entity] = names.pop(layout.events_entity)
+        if log := layout.logs.get(target):
+            names[log.key] = names.pop(log.key_in_file)
         self.outputs = names | ({TIME: self.time} if self.time else {})
 
     def read(self, cells: Cells) -> TypedColumns:

@@ -12,7 +12,7 @@ from eventsift.pipeline.model import Model, load_model
 from eventsift.serve.live.identity import labels_have_keys
 from eventsift.serve.requests.cells import Cells
 from eventsift.serve.storage.journal import Folder, read_journal
-from eventsift.tables import Layout, as_text, match_column, write_table
+from eventsift.tables import ROWS, Layout, as_text, match_column, stored_name, write_table
 from eventsift.tables.files.atomic import local_path
 
 _AT_ONCE = 2000  # Requests that are held as Python objects.
@@ -28,11 +28,11 @@ def export(model: Model | Folder, state: Folder, out: Folder) -> dict[str, Path]
         if has_key(layout):
             rows = rows.unique(maintain_order=True)
         tables["rows"] = _labelled(layout, rows, tables.get("labels"))
-    if "events" in tables and (
-        name := match_column(layout.event_id or "", tables["events"].columns)
-    ):
-        ids = as_text(tables["events"][name])
-        tables["events"] = tables["events"].filter(ids.is_first_distinct() | ids.is_null())
+    for name, log in layout.logs.items():
+        kind = stored_name(name, "/")
+        for column in _spelled([log.id], tables.get(kind, pl.DataFrame())):
+            ids = as_text(tables[kind][column])
+            tables[kind] = tables[kind].filter(ids.is_first_distinct() | ids.is_null())
     for join in layout.joins:
         if (kind := f"tables/{join.name}") in tables:
             table = tables[kind]
@@ -82,7 +82,7 @@ def _labelled(layout: Layout, rows: pl.DataFrame, labels: pl.DataFrame | None) -
     rows = rows.drop(layout.label, strict=False)
     if labels is None:
         return rows.with_columns(pl.lit(None, pl.String).alias(layout.label))
-    names = layout.keys if labels_have_keys(layout) else [c.name for c in layout.own_inputs("rows")]
+    names = layout.keys if labels_have_keys(layout) else [c.name for c in layout.own_inputs(ROWS)]
     shared = [n for n in names if _spelled([n], rows) and _spelled([n], labels)]
 
     def keys(table: pl.DataFrame) -> pl.DataFrame:

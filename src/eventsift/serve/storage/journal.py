@@ -37,7 +37,7 @@ class StoreError(OSError):
 
 class Entry(NamedTuple):
     number: int
-    kind: str  # rows, events, labels, or tables/NAME.
+    kind: str  # rows, labels, events, events/NAME or tables/NAME.
     size: int
     text: str
 

@@ -39,7 +39,8 @@ class Replay:
             warn(f"The model has no use for what was sent to /{kind}. It stays in the journal.")
 
     def _together(self, entries: list[Entry]) -> None:
-        for kind in ("events", "rows", "labels") if entries else ():
+        sent = dict.fromkeys(entry.kind for entry in entries)
+        for kind in sorted(sent, key=lambda kind: (kind == "labels", kind == "rows")):
             alike = [entry for entry in entries if entry.kind == kind]
             if kind == "rows" and has_key(self._live.layout):
                 # A retried group must not look twice as large.

@@ -20,10 +20,11 @@ from eventsift.pipeline.model import Model
 from eventsift.progress import warn
 from eventsift.serve.live.state import Arrays, LiveState
 from eventsift.serve.storage.journal import Journal
+from eventsift.tables import stored_name
 from eventsift.tables.files.atomic import draft_of
 
 FILE = "snapshot.safetensors"
-_LAYOUT = 4  # Raise it with any change to what is saved. Older snapshots are then rebuilt.
+_LAYOUT = 5  # Raise it with any change to what is saved. Older snapshots are then rebuilt.
 _VERSION = version("eventsift")
 _WORK_BETWEEN = 5.0  # Seconds of requests, and so about the longest replay.
 _WORK_PER_SAVING = 10  # A large state is saved less often, so that saving stays a small share.
@@ -32,9 +33,9 @@ _WORK_PER_SAVING = 10  # A large state is saved less often, so that saving stays
 def fingerprint(model: Model) -> str:
     """A digest of all in the model that the live state is built from: all but the learners."""
     state, history = model.state, model.state.history
-    tables = {"rows": history.rows, "events": history.events}
+    tables = {stored_name(name): table for name, table in history.tables().items()}
     tables |= {f"side {name}": table for name, table in model.sides.tables.items()}
-    arrays = {name: _row_digests(table) for name, table in tables.items() if table is not None}
+    arrays = {name: _row_digests(table) for name, table in tables.items()}
     for formula, learned in state.tables.items():
         arrays |= {f"{formula} {name}": array for name, array in learned.items()}
     facts = [model.layout.to_json(), model.ensemble.recipe.inputs.to_json(), asdict(state.release)]

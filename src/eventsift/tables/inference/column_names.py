@@ -8,6 +8,7 @@ from eventsift.tables.files.headers import check_distinct, is_saved_index
 from eventsift.tables.files.reading import read_table
 from eventsift.tables.raw import RawTable, find_column, match_column
 from eventsift.tables.schema.joins import Target
+from eventsift.tables.schema.logs import ROWS
 from eventsift.tables.schema.options import JoinRequest, parse_join, split_pair
 
 Origin = tuple[RawTable, str]  # A table, and a column's name in it.
@@ -25,7 +26,7 @@ class PlacedJoin:
 
 @dataclass(eq=False)
 class Names:
-    """Every column that the rows and the log have after their joins, and where it comes from."""
+    """Every column that the rows and the logs have after their joins, and where it comes from."""
 
     files: dict[Target, RawTable]
     origins: dict[Target, dict[str, Origin]] = field(default_factory=dict)
@@ -40,7 +41,10 @@ class Names:
     def wherever(self, column: str, option: str) -> dict[Target, str]:
         """The column's name in each table that has it. At least one must."""
         found = {target: match_column(column, names) for target, names in self.origins.items()}
-        if not any(found.values()):
+        if not any(found.values()):  # It may be a full name, such as `logins.ip`.
+            table, _, own = column.partition(".")
+            if table in self.origins:
+                return {table: self.find(table, own, option)}
             every = dict.fromkeys(name for names in self.origins.values() for name in names)
             tables = " or ".join(raw.name for raw in self.files.values())
             find_column(column, every, tables, option)
@@ -73,8 +77,8 @@ def _place(names: Names, request: JoinRequest, raw: RawTable, options: TableOpti
         )
     option = f"the key in --join {request.name}"
     left = names.wherever(request.left, option)
-    if "rows" in left and options.entity and match_column(left["rows"], split_pair(options.entity)):
-        left = {"rows": left["rows"]}
+    if ROWS in left and options.entity and match_column(left[ROWS], split_pair(options.entity)):
+        left = {ROWS: left[ROWS]}
     right = raw.find(request.right, option)
     at = None if request.at is None else raw.find(request.at, f"the time in --join {request.name}")
 

@@ -1,5 +1,6 @@
 """Work out a layout from the options and the tables given to `fit`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,11 +14,13 @@ from eventsift.tables.cells.columns import LABEL, WEIGHT, Column
 from eventsift.tables.cells.labels import learn_classes
 from eventsift.tables.files.reading import Source, read_table
 from eventsift.tables.inference.column_names import Names, gather_names
+from eventsift.tables.inference.logs import find_logs
 from eventsift.tables.inference.schema import SchemaInference
-from eventsift.tables.raw import RawTable, listing, match_column
+from eventsift.tables.raw import RawTable, listing
 from eventsift.tables.schema.joins import Join, Target, count_matches
 from eventsift.tables.schema.layout import Layout
-from eventsift.tables.schema.options import split_pair
+from eventsift.tables.schema.logs import ROWS, title_of
+from eventsift.tables.schema.options import parse_logs, split_pair
 from eventsift.tables.schema.side_tables import Sides
 
 _CELL_BYTES = 12  # A number takes 8 and a text 16 or more.
@@ -27,21 +30,20 @@ _MAX_MATCHED_ROWS = 2_000_000  # Rows on which a join's share of matches is meas
 
 @dataclass(frozen=True, eq=False)
 class Files:
-    """The rows and the log as they were read, and how to type them."""
+    """The rows and the logs as they were read, and how to type them."""
 
     raw: dict[Target, RawTable]
     sides: Sides
 
     @classmethod
-    def learn(cls, options: TableOptions, rows: Source, events: Source | None = None) -> Self:
-        """Infer and check everything about the tables."""
-        options.check(has_log=events is not None)
+    def learn(cls, options: TableOptions, sources: Mapping[Target, Source]) -> Self:
+        """Infer and check everything about the rows, and the logs that the options describe."""
+        options.check()
         encoding = options.encoding or "utf-8"
-        files: dict[Target, RawTable] = {
-            "rows": read_table(rows, name="the table of rows", encoding=encoding)
+        files = {
+            name: read_table(source, name=title_of(name), encoding=encoding)
+            for name, source in sources.items()
         }
-        if events is not None:
-            files["events"] = read_table(events, name="the log", encoding=encoding)
         names = gather_names(options, files, encoding)
         layout = replace(_named_columns(options, names), encoding=encoding)
         layout = SchemaInference(options, names, layout).complete()
@@ -50,7 +52,7 @@ class Files:
             for join, placed in zip(layout.joins, names.joins, strict=True)
         }
         for target, raw in files.items():
-            _say_roles(raw, layout.rows if target == "rows" else layout.events)
+            _say_roles(raw, layout.tables[target])
         sides = Sides(layout, tables)
         joined = {target for join in layout.joins for target in join.left}
         samples = {target: files[target].sample(_MAX_MATCHED_ROWS) for target in joined}
@@ -61,72 +63,55 @@ class Files:
     def layout(self) -> Layout:
         return self.sides.layout
 
-    def typed(self) -> tuple[pl.DataFrame, pl.DataFrame | None]:
-        """The rows and the log, whole."""
+    def typed(self) -> tuple[pl.DataFrame, dict[str, pl.DataFrame]]:
+        """The rows and the logs, whole."""
         layout, raw = self.layout, self.raw
-        widths = {"rows": len(layout.rows), "events": len(layout.events)}
-        cells = sum(one.frame.height * (widths[name] + _WORKING_CELLS) for name, one in raw.items())
+        widths = {name: len(columns) + _WORKING_CELLS for name, columns in layout.tables.items()}
+        cells = sum(one.frame.height * widths[name] for name, one in raw.items())
         check_room(cells * _CELL_BYTES, f"Work on {' and '.join(one.name for one in raw.values())}")
-        rows, _ = layout.read_rows(raw["rows"], self.sides, labelled=True)
-        events = layout.read_events(raw["events"], self.sides) if "events" in raw else None
-        _check_weights(layout, rows, raw["rows"])
-        check_one_label(layout, rows, raw["rows"])
-        return rows, events
+        rows, _ = layout.read_rows(raw[ROWS], self.sides, labelled=True)
+        logs = {name: layout.read_events(name, raw[name], self.sides) for name in layout.logs}
+        _check_weights(layout, rows, raw[ROWS])
+        check_one_label(layout, rows, raw[ROWS])
+        return rows, logs
+
+
+def sources_of(options: TableOptions, rows: Source) -> dict[Target, Source]:
+    """The rows and each log, by name."""
+    return {ROWS: rows} | {name: log.sources for name, log in parse_logs(options.events).items()}
 
 
 def learn_layout(
-    options: TableOptions, rows: Source, events: Source | None = None
-) -> tuple[Layout, Sides, pl.DataFrame, pl.DataFrame | None]:
-    """The layout and the side tables, and the rows and the log typed with them."""
-    files = Files.learn(options, rows, events)
+    options: TableOptions, rows: Source
+) -> tuple[Layout, Sides, pl.DataFrame, dict[str, pl.DataFrame]]:
+    """The layout and the side tables, and the rows and the logs typed with them."""
+    files = Files.learn(options, sources_of(options, rows))
     return files.layout, files.sides, *files.typed()
 
 
 def _named_columns(options: TableOptions, names: Names) -> Layout:
     """A layout that knows the columns that the options name, and no others yet."""
-    rows, has_log = names.files["rows"], "events" in names.files
+    rows = names.files[ROWS]
     label = None if options.label is None else rows.find(options.label, "--label")
-    item = names.optional("rows", options.item, "--item")
-    entity = events_entity = None
-    if options.entity:
-        in_rows, in_log = split_pair(options.entity)
-        entity = names.find("rows", in_rows, "--entity")
-        if has_log:
-            events_entity = names.find("events", in_log, "--entity, or --entity IN_ROWS=IN_LOG")
-
+    entity = split_pair(options.entity)[0] if options.entity else None
     times: dict[Target, str] = {}
-    if options.time and "=" in options.time and has_log:
-        in_rows, in_log = split_pair(options.time)
-        times["rows"] = names.find("rows", in_rows, "--time")
-        times["events"] = names.find("events", in_log, "--time")
+    if options.time and "=" in options.time and len(names.files) > 1:
+        times[ROWS] = names.find(ROWS, split_pair(options.time)[0], "--time")
     elif options.time:
         times = names.wherever(options.time, "--time")
-
-    event_item = None
-    if options.event_item:
-        in_rows, in_log = split_pair(options.event_item)
-        option = "--event-item"
-        event_item = (names.find("rows", in_rows, option), names.find("events", in_log, option))
-    elif item and has_log and (in_log_too := match_column(item, names.origins["events"])):
-        event_item = (item, in_log_too)
-
     layout = Layout(
         rows={},
-        events={},
+        logs={},
         inputs={},
         label=label,
         weight=None if options.weight is None else rows.find(options.weight, "--weight"),
-        id=names.optional("rows", options.id, "--id"),
-        entity=entity,
-        events_entity=events_entity,
-        group=names.optional("rows", options.group, "--group"),
-        item=item,
-        counterpart=names.optional("events", options.counterpart, "--counterpart"),
-        event_id=names.optional("events", options.event_id, "--event-id"),
-        event_item=event_item,
-        rows_time=times.get("rows"),
-        events_time=times.get("events"),
+        id=names.optional(ROWS, options.id, "--id"),
+        entity=names.optional(ROWS, entity, "--entity"),
+        group=names.optional(ROWS, options.group, "--group"),
+        item=names.optional(ROWS, options.item, "--item"),
+        rows_time=times.get(ROWS),
     )
+    layout = replace(layout, logs=find_logs(options, names, layout))
     _check_purposes(layout, names)
     if label is None:
         return layout
@@ -144,20 +129,14 @@ def _check_purposes(layout: Layout, names: Names) -> None:
     purposes = {"--label": layout.label, "--weight": layout.weight, "--time": layout.rows_time}
     keys = {"--id": layout.id, "--entity": layout.entity, "--group": layout.group}
     keys |= {"--item": layout.item}
-    keys |= {f"--join {join.name}": join.left.get("rows") for join in names.joins}
+    keys |= {f"--join {join.name}": join.left.get(ROWS) for join in names.joins}
+    keys |= {f"--events {name}": log.by for name, log in layout.logs.items() if not log.through}
     for option, column in purposes.items():
         for other, same in (purposes | keys).items():
             if column and column == same and option != other:
                 raise InputError(
                     f"{option} and {other} both name the column {column!r}. Give each its own."
                 )
-    if layout.events_entity not in (None, layout.entity) and (
-        layout.entity in names.origins["events"]
-    ):
-        raise InputError(
-            f"{names.files['events'].name} has both {layout.events_entity!r}, the entity, and "
-            f"{layout.entity!r}, the entity's name in the rows. Rename one of them."
-        )
 
 
 def _check_weights(layout: Layout, rows: pl.DataFrame, raw: RawTable) -> None:

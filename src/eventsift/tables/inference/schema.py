@@ -1,4 +1,4 @@
-"""Decides how each column of the rows, the log and the side tables is read."""
+"""Decides how each column of the rows, the logs and the side tables is read."""
 
 from dataclasses import replace
 
@@ -12,6 +12,7 @@ from eventsift.tables.inference.column_names import Names, Origin, PlacedJoin
 from eventsift.tables.inference.roles import infer_column
 from eventsift.tables.schema.joins import Join, Target
 from eventsift.tables.schema.layout import Layout
+from eventsift.tables.schema.logs import ROWS, full_name
 from eventsift.tables.schema.options import parse_role
 
 
@@ -20,38 +21,44 @@ class SchemaInference:
 
     def __init__(self, options: TableOptions, names: Names, layout: Layout) -> None:
         self.options, self.names, self.layout = options, names, layout
-        in_rows, in_log = layout.event_item or (None, None)
-        self.always: dict[Target, set[str | None]] = {
-            "rows": {layout.entity, layout.item, in_rows},
-            "events": {layout.events_entity, layout.counterpart, in_log},
-        }
+        # By their names in the files: the ids that features may read, and those that they may not.
         self.never: dict[Target, set[str | None]] = {
-            "rows": {layout.id, layout.group, layout.rows_time},
-            "events": {layout.event_id, layout.events_time},
+            ROWS: {layout.id, layout.group, layout.rows_time}
         }
-        self.times = {"rows": layout.rows_time, "events": layout.events_time}
-        self.ignored = {
-            name for text in options.ignore for name in names.wherever(text, "--ignore").values()
+        self.always: dict[Target, set[str | None]] = {
+            ROWS: {layout.entity, layout.item, *set(layout.links(ROWS)) - self.never[ROWS]}
         }
-        self.forced = {
-            name: role
-            for column, role in map(parse_role, options.role)
-            for name in names.wherever(column, "--role").values()
-        }
+        for name, log in layout.logs.items():
+            in_rows, in_log = log.item or (None, None)
+            self.always[ROWS].add(in_rows)
+            self.always[name] = {*map(log.in_file, layout.links(name)), log.counterpart, in_log}
+            self.never[name] = {log.id, log.time}
+        self.times = {target: layout.time_of(target) for target in layout.tables}
+        self.ignored = {name for text in options.ignore for name in self._meant(text, "--ignore")}
+        # A role for one log's column has the last word over a role for all of that name.
+        roles = sorted(map(parse_role, options.role), key=lambda one: "." in one[0])
+        self.forced = {name: role for text, role in roles for name in self._meant(text, "--role")}
         self.clock = self._clock()
 
+    def _meant(self, column: str, option: str) -> list[str]:
+        """The full names of the columns that an option means."""
+        return [full_name(*found) for found in self.names.wherever(column, option).items()]
+
     def complete(self) -> Layout:
-        inputs: dict[Target, dict[str, Column]] = {"rows": {}, "events": {}}
+        inputs: dict[Target, dict[str, Column]] = {target: {} for target in self.names.files}
         for target, raw in self.names.files.items():
-            apart = (self.layout.label, self.layout.weight) if target == "rows" else ()
+            apart = (self.layout.label, self.layout.weight) if target == ROWS else ()
             for name in raw.frame.columns:
                 if name not in apart and (column := self._column([target], name, (raw, name))):
                     inputs[target][name] = column
         joins = tuple(map(self._join, self.names.joins))
         return replace(
             self.layout,
-            rows=self._usable("rows", inputs["rows"], joins),
-            events=self._usable("events", inputs["events"], joins),
+            rows=self._usable(ROWS, inputs[ROWS], joins),
+            logs={
+                name: replace(log, columns=self._usable(name, inputs[name], joins))
+                for name, log in self.layout.logs.items()
+            },
             inputs=inputs,
             joins=joins,
             clock=self.clock,
@@ -59,10 +66,10 @@ class SchemaInference:
         )
 
     def _clock(self) -> Clock | None:
-        # The log comes first: it is longer, so likelier to settle the order of day and month.
+        # A log comes first: it is longer, so likelier to settle the order of day and month.
         origins = [
             self.names.origins[target][time]
-            for target in reversed(self.names.files)
+            for target in (*self.layout.logs, ROWS)
             if (time := self.times[target])
         ]
         origins += [(join.raw, join.at) for join in self.names.joins if join.at]
@@ -73,15 +80,16 @@ class SchemaInference:
 
     def _column(self, targets: list[Target], name: str, origin: Origin) -> Column | None:
         """How to read a column, or None if nothing reads it."""
+        full = [full_name(target, name) for target in targets]
+        role = next((self.forced[one] for one in full if one in self.forced), None)
         if any(name == self.times[target] for target in targets):
-            return self._fixed(Column(name, "time", clock=self.clock))
+            return _fixed(Column(name, "time", clock=self.clock), role)
         for target in targets:
             join_keys = {join.left.get(target) for join in self.names.joins}
             if name in self.always[target] | self.never[target] | join_keys:
-                return self._fixed(Column(name, "id"))
-        if name in self.ignored or (is_saved_index(name) and name not in self.forced):
+                return _fixed(Column(name, "id"), role)
+        if self.ignored.issuperset(full) or (is_saved_index(name) and role is None):
             return None
-        role = self.forced.get(name)
         if role is None:
             return infer_column(*origin, name, self.options.time_format)
         if role != "time":
@@ -89,15 +97,6 @@ class SchemaInference:
         clock = learn_clock(*origin, format=self.options.time_format)[0]
         counts_with_rows = not clock.dated and self.clock and not self.clock.dated
         return Column(name, role, clock=self.clock if counts_with_rows else clock)
-
-    def _fixed(self, column: Column) -> Column:
-        role: Role = self.forced.get(column.name, column.role)
-        if role != column.role and (column.role, role) != ("id", "category"):
-            raise InputError(
-                f"--role {column.name}={role}: another option uses that column as a key or a "
-                "time. Leave this one out."
-            )
-        return column
 
     def _join(self, placed: PlacedJoin) -> Join:
         found = {
@@ -151,17 +150,26 @@ class SchemaInference:
         self, target: Target, own: dict[str, Column], joins: tuple[Join, ...]
     ) -> dict[str, Column]:
         def shown(name: str) -> str:
-            is_entity = target == "events" and name == self.layout.events_entity
-            return self.layout.entity if is_entity and self.layout.entity else name
+            return name if target == ROWS else self.layout.logs[target].typed(name)
 
         columns = list(own.values())
         for join in joins:
             if target in join.left:
                 key = shown(join.left[target]) if join.many else None
                 columns += [replace(column, key=key) for column in join.columns.values()]
-        hidden = (self.never[target] | self.ignored) - self.always[target]
+        ignored = {c.name for c in columns if full_name(target, c.name) in self.ignored}
+        hidden = (self.never[target] | ignored) - self.always[target]
         return {
             shown(column.name): replace(column, name=shown(column.name))
             for column in columns
             if column.name not in hidden
         }
+
+
+def _fixed(column: Column, role: Role | None) -> Column:
+    if role and role != column.role and (column.role, role) != ("id", "category"):
+        raise InputError(
+            f"--role {column.name}={role}: another option uses that column as a key or a time. "
+            "Leave this one out."
+        )
+    return column

@@ -1,8 +1,8 @@
-"""One side table: how it is read, and how its columns reach the rows or the log."""
+"""One side table: how it is read, and how its columns reach the rows and the logs."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import polars as pl
 
@@ -14,7 +14,7 @@ from eventsift.tables.cells.durations import LONGEST
 from eventsift.tables.cells.values import as_number, as_text
 from eventsift.tables.raw import RawTable
 
-Target = Literal["rows", "events"]
+type Target = str  # The rows, or a log, by its name.
 
 KEY = "@key"
 
