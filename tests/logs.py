@@ -80,6 +80,38 @@ def displays(size=1500, seed=0):
     return rows.with_columns(bad=clicked.cast(pl.Int8)).drop("appeal"), ads, views
 
 
+def payouts(size=1600, seed=0):
+    """Reviews of accounts, and three logs that each have a `status`.
+
+    An account is bad if its last payout came after its last login, or if the shop where it last
+    logged in has many complaints. Accounts move between shops.
+    """
+    rng, users, shops = np.random.default_rng(seed), 120, 12
+
+    def log(count, keys):
+        return rng.integers(0, keys, count), START + 60 * rng.integers(0, 60 * 24 * 60, count)
+
+    (who, when), (payee, paid), (shop, filed) = log(3000, users), log(2000, users), log(900, shops)
+    place, noise = rng.integers(0, shops, 3000), rng.normal(0, 1, 900)
+    logins = {"user": named("u", who), "time": when, "shop": named("s", place)}
+    logins["status"] = rng.choice(["ok", "reset"], 3000, p=[0.8, 0.2])
+    paid_out = {"payee": named("u", payee), "paid_at": paid, "status": rng.normal(0, 1, 2000)}
+    complaints = {"shop": named("s", shop), "time": filed, "status": 3.0 * (shop % 3 == 0) + noise}
+    user, now = log(size, users)
+    now.sort()
+
+    def last(keys, times):
+        earlier = (keys == user[:, None]) & (times < now[:, None])
+        return np.where(earlier, times, 0).argmax(axis=1)
+
+    login, payout = last(who, when), last(payee, paid)
+    margin = 3 * (place[login] % 3 == 0) + 3 * (paid[payout] > when[login]) - 3.5
+    rows = {"review": named("r", np.arange(size)), "user": named("u", user), "time": now}
+    rows["bad"] = (rng.logistic(size=size) < margin).astype(np.int8)
+    logs = {"logins": logins, "payouts": paid_out, "complaints": complaints}
+    return pl.DataFrame(rows), {name: pl.DataFrame(table) for name, table in logs.items()}
+
+
 def scores(model, rows, **context):
     return model.predict(rows, **context)["score"].to_numpy()
 

@@ -30,7 +30,7 @@ from eventsift.pipeline.large import disk
 from eventsift.pipeline.model import Model
 from eventsift.serve import Scorer
 from eventsift.serve.requests.cells import Cells
-from eventsift.tables import TIME
+from eventsift.tables import TIME, Log
 
 WORDS = make("trigrams", "v")
 INPUTS = {
@@ -42,6 +42,7 @@ INPUTS = {
     "bag": [WORDS],
     "vector": [make("factors", WORDS)],
 }
+LOGS = dict.fromkeys(["log", "games", "teams"], Log("k", "k", "k"))
 NAMES = [f"user {number}" for number in range(12)]
 BUSY = NAMES + NAMES[:1] * 20  # One key has most events, so it is streamed and has checkpoints.
 
@@ -59,7 +60,7 @@ def specs_of(name, scopes):
         spec = make(name, *of, **scope, arg=0.5 if needs_arg else None)
         with suppress(InputError):  # This scope lacks what the kind needs.
             if not (traits.internal and traits.form == "derive"):
-                read_specs([spec], None, ["log", "games", "teams"], may_look_ahead=True)
+                read_specs([spec], None, LOGS, may_look_ahead=True)
             number = {"key": "code", "bag": "size", "vector": "part"}.get(traits.gives)
             yield make(number, spec, arg=0 if number == "part" else None) if number else spec
 

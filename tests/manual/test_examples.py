@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import polars as pl
 import pytest
-from logs import accounts, displays, payments
+from logs import accounts, displays, payments, payouts
 from manual.pages import ROOT, blocks, run
 
 from eventsift.simulate import SIMULATORS, Simulation
@@ -20,6 +20,10 @@ def files(tmp_path, monkeypatch):
     tables = {"payments": rows.head(4000), "new_payments": rows.tail(500)}
     tables |= {"accounts": labels.head(2400), "logins": log}
     tables |= {"shown": shown, "new_shown": shown.tail(50), "ads": ads, "views": views}
+    reviews, logs = payouts(700)
+    tables |= {"reviews": reviews.head(600), "new_reviews": reviews.tail(100)}
+    tables |= {"visits": logs["logins"], "payouts": logs["payouts"], "new_payouts": logs["payouts"]}
+    tables["complaints"] = logs["complaints"]
     for stem, table in tables.items():
         table.write_csv(f"{stem}.csv")
 

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from eventsift.featurize.specs import (
     source_readers,
     walk,
 )
-from eventsift.tables import LABEL, LOG, TIME, Clock, parse_duration
+from eventsift.tables import LABEL, LOG, TIME, Clock, Log, parse_duration
 
 type SpecSource = str | os.PathLike[str] | Sequence[dict[str, Any] | Spec]
 FIELDS = ("name", "kind", "of", "by", "over", "source", "whole", "on", "per", "arg")
@@ -85,7 +86,7 @@ def load_specs(source: SpecSource) -> tuple[str, Sequence[Any]]:
 
 
 def read_specs(
-    source: SpecSource, clock: Clock | None, logs: Collection[str] = (), *, may_look_ahead: bool
+    source: SpecSource, clock: Clock | None, logs: Mapping[str, Log] = {}, *, may_look_ahead: bool
 ) -> list[Spec]:
     def duration(over: Any) -> int:
         if clock is None:
@@ -97,7 +98,21 @@ def read_specs(
     specs = _read(source, duration, may_look_ahead)
     for spec in specs:
         _check_sources(spec, logs or [LOG])
-    return specs
+    return [_with_typed_keys(spec, logs) for spec in specs]
+
+
+def _with_typed_keys(node: Spec, logs: Mapping[str, Log]) -> Spec:
+    """`on` may call a log's key by its name in the file."""
+    inputs: dict[str, Any] = {
+        part: tuple(
+            one if isinstance(one, str) else _with_typed_keys(one, logs)
+            for one in getattr(node, part)
+        )
+        for part in ("of", "by", "on", "per")
+    }
+    if log := logs.get(node.source):
+        inputs["on"] = tuple(log.key if one == log.key_in_file else one for one in inputs["on"])
+    return replace(node, **inputs)
 
 
 def _check_sources(spec: Spec, logs: Collection[str]) -> None:
