@@ -135,7 +135,7 @@ def test_profiles_go_to_the_rows_only_and_describe_bare_ids():
         users, users | {"age": [0.5, 1.5]}, "user", users, entity="user"
     )
     bare = layout.entity_rows(pl.Series([2, 9]), sides)
-    assert events.columns == ["user"]
+    assert events["log"].columns == ["user"]
     assert (bare.schema, bare["age"].to_list()) == (rows.schema, [1.5, None])
 
 

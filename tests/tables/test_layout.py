@@ -69,7 +69,7 @@ def test_the_log_takes_the_entitys_name_and_keeps_anonymous_events():
     assert (layout.rows_time, layout.logs["log"].time) == (None, "at")
     assert (layout.own_rows, layout.own("log")) == (("user", "x_1"), ("user", "to"))
     assert rows.columns == ["user", "x_1", LABEL]
-    assert events.to_dict(as_series=False) == {
+    assert events["log"].to_dict(as_series=False) == {
         "user": ["007", None],
         "to": ["8", "7"],
         "n": ["1", "2"],
@@ -106,6 +106,6 @@ def test_json_keeps_the_layout_and_its_order():
     layout = learn({"z": ["2024-01-01"] * 3} | ROWS, ROWS, group="id", item="x_1", entity="user")[0]
     loaded = Layout.from_json(json.loads(json.dumps(layout.to_json(), sort_keys=True)))
     assert (loaded, list(loaded.rows)) == (layout, ["z", "user", "x_1"])
-    assert loaded.event_item == ("x_1", "x_1")
+    assert loaded.logs["log"].item == ("x_1", "x_1")
     with pytest.raises(InputError, match="damaged"):
         Layout.from_json({"rows": 3})
