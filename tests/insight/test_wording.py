@@ -136,3 +136,12 @@ def test_each_time_is_worded_by_its_own_clock(node, said):
     columns = {"joined": Column("joined", "time", clock=Clock())}
     layout = Layout(columns, {}, {}, clock=Clock(dated=False))
     assert Phrase.of(node, layout).value(86_400.0) == said
+
+
+def test_a_named_log_is_named_once_and_another_within_it_too():
+    reset = make("gap", by=("user",), source="resets")
+    soonest = make("least", reset, by=("user",), source="payouts", whole=True)
+    assert describe(soonest) == "Shortest delay after an event in resets, for this user, in payouts"
+    team = make("last", "team", by=("driver",), source="results")
+    points = make("mean", "points", by=(team,), on=("team",), source="teams", whole=True)
+    assert describe(points) == "Mean points for this driver's latest team in teams"

@@ -108,6 +108,22 @@ def test_the_commands_take_names_keys_and_times(case, tmp_path, monkeypatch, cap
     assert again and eventsift.load("again").layout.logs == case.model.layout.logs
 
 
+def test_a_model_is_measured_against_one_with_fewer_logs(case):
+    fewer = quick_fit(case.train, **OPTIONS, events={"logins": case.old["logins"]}, budget=0.01)
+    result = eventsift.evaluate(case.model, case.test, events=case.new, against=fewer)
+    alone = eventsift.evaluate(fewer, case.test, events=case.new["logins"])
+    assert result["against"]["estimate"] == alone["estimate"] and result["against"]["better"]
+
+
+def test_a_log_of_which_the_sample_holds_no_key_is_not_refused(case, monkeypatch):
+    limits = {"searched": 500, "in_memory": 500, "sample": (2500, 2500)}
+    monkeypatch.setattr(disk, "LIMITS", replace(disk.LIMITS, **limits))
+    one_shop = pl.concat([case.old["complaints"].with_columns(shop=pl.lit("s1"))] * 200)
+    events = keyed(case.old | {"complaints": one_shop})
+    model = quick_fit(case.train, **OPTIONS, events=events, features=SPECS, budget=0.01)
+    assert given_features(case, model, events=case.new)["trouble"].count()
+
+
 def test_the_service_takes_late_events_and_keeps_them(case, tmp_path):
     rows, state = case.test.drop("bad").to_dicts(), tmp_path / "state"
     with TestClient(create_app(Scorer(case.model, state)), "http://localhost") as client:

@@ -96,12 +96,18 @@ class Describer:
         if isinstance(node, str):
             return {TIME: "time", LABEL: "label"}.get(node, node)
         if len(logs := _logs_of(node)) == 1 and (log := logs.pop()) not in (self.log, *OWN_SOURCES):
-            words = replace(self, log=log).words(node)
-            return words if log == LOG else f"{words}{',' * (',' in words)} in {log}"
+            return self._in_log(node, log)
         converts = same_unit_input(node) or is_hourly_rate(node) or node.kind == "rank"
         own = self if converts else replace(self, raw=True)
         idiom = own._of_events(node) or own._ratio(node) or own._plain(node)
         return " ".join((idiom or own._filled(node)).split()).replace(" ,", ",")
+
+    def _in_log(self, spec: Spec, log: str) -> str:
+        name = "the log" if log == LOG else log
+        if self.nested and spec.kind == "gap":  # It is asked of another log's events.
+            return f"delay after an event in {name}"
+        words = replace(self, log=log).words(spec)
+        return f"{words}{',' * (',' in words or ' in ' in words)} in {name}"
 
     def duration(self, nanoseconds: float) -> str:
         if self.tick:

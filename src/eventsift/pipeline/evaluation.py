@@ -1,5 +1,8 @@
 """`evaluate`: a model on labelled rows that it has not trained on, alone or against another."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import polars as pl
 
@@ -14,7 +17,7 @@ from eventsift.pipeline.scoring import prepare
 from eventsift.pipeline.summary import decisions, measurement, number, plain
 from eventsift.progress import warn
 from eventsift.result_types import Evaluation
-from eventsift.tables import LABEL, TIME, WEIGHT
+from eventsift.tables import LABEL, LOG, TIME, WEIGHT, parse_logs
 from eventsift.validation.intervals import interval, paired_difference
 from eventsift.validation.metrics import Scored
 
@@ -26,10 +29,13 @@ def evaluate_model(models: list[Model], options: Evaluate) -> tuple[Evaluation, 
     if against and against.layout.group != model.layout.group:
         raise InputError("--against needs a model of the same task: both rank, or neither does.")
     others = [against, model] if against and _can_share(models, options) else [None, None]
-    batches = [
-        prepare(one, options.rows, options, labelled=True, allow_gap=options.allow_gap, other=other)
-        for one, other in zip(models, others, strict=False)
-    ]
+    batches = []
+    for one, rival in zip(models, others, strict=False):
+        own_logs = replace(options, events=_logs_for(one, models, options))
+        gap = options.allow_gap
+        batches.append(
+            prepare(one, options.rows, own_logs, labelled=True, allow_gap=gap, other=rival)
+        )
     labelled = batches[0].rows[LABEL].is_not_null().to_numpy()
     if not labelled.any():
         raise InputError(
@@ -67,6 +73,13 @@ def evaluate_model(models: list[Model], options: Evaluate) -> tuple[Evaluation, 
             "better": None if np.isnan(difference) else better,
         }
     return plain(result), own
+
+
+def _logs_for(model: Model, models: list[Model], updates: UpdateOptions) -> Any:
+    """The added logs, without those that only the model's rival has."""
+    rivals = {name for one in models for name in one.layout.logs} - {LOG, *model.layout.logs}
+    logs = parse_logs(updates.events)
+    return {name: log for name, log in logs.items() if name not in rivals} or None
 
 
 def _can_share(models: list[Model], updates: UpdateOptions) -> bool:

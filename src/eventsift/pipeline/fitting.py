@@ -76,7 +76,9 @@ def _fit(
     tables, large = reading.searched, reading.large
     if like:
         tables = read_alike(like, given, tables)
-    log_match = check_logs(tables.layout, tables.rows, tables.logs)
+    shares = reading.sample.apart if reading.sample else {}
+    thinned = [name for name, share in shares.items() if share < 1]
+    log_match = check_logs(tables.layout, tables.rows, tables.logs, thinned)
     watch.lap("read")
 
     def studied(tables: Tables) -> tuple[History, Study]:

@@ -1,6 +1,6 @@
 """Checks that each log is about the ids that it is meant to describe."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import polars as pl
@@ -16,9 +16,16 @@ _POOR_MATCH = 0.5
 _MIN_ENTITIES = 20  # Fewer may all be new, and without events, by chance.
 
 
-def check_logs(layout: Layout, rows: pl.DataFrame, logs: Logs) -> float | None:
-    """The share of the rows' entities that the logs name. A log that matches nothing is refused."""
+def check_logs(
+    layout: Layout, rows: pl.DataFrame, logs: Logs, partial: Collection[str] = ()
+) -> float | None:
+    """The share of the rows' entities that the logs name. A log that matches nothing is refused.
+
+    Of the `partial` logs only some keys were drawn, which may all be others by chance.
+    """
     for name, log in layout.logs.items():
+        if name in partial or log.through in partial:
+            continue
         asking = logs[log.through] if log.through else rows
         ids = asking[log.by].drop_nulls().unique()
         found = _count_in(ids, (logs[name][one] for one in (log.key, log.counterpart) if one))

@@ -107,6 +107,8 @@ def _parse_log(given: Any) -> Iterator[tuple[str, LogRequest]]:
         case (str(name), source):
             for one in sources_in(source):
                 yield name, _parse_log_text(one)[1] if isinstance(one, str) else LogRequest([one])
+        case (source, str(text)):
+            yield from _parse_log((LOG, (source, text)))
         case _:
             yield LOG, LogRequest([given])
 
