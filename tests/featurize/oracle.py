@@ -43,7 +43,7 @@ def any_scope(**scope):
 def past_only(**scope):
     specs = [make(kind, **scope) for kind in ("gap", "age", "span")]
     specs += [make("share", "v", **scope), make("last", "x", **scope)]
-    specs += [make(kind, "x", **scope) for kind in ("changed", "gap_to_other")]
+    specs += [make(kind, "x", **scope) for kind in ("changed", "gap_to_other", "since", "moved")]
     if scope.get("over"):
         specs += [make("decayed", **scope), make("decayed", "x", **scope), make("peak", **scope)]
     return specs
@@ -107,6 +107,10 @@ def reduce(spec, row, seen):
         "share": lambda: None if own is None else divide(values.count(own), len(seen)),
         "changed": if_any(lambda: None if own is None else own != other("last")),
         "gap_to_other": lambda: other("gap") if other("changed") else None,
+        "since": lambda: min(
+            (row["t"] - e["t"] for e in seen if (e[column] or 0) > 0), default=None
+        ),
+        "moved": if_any(lambda: None if own is None else abs(own - other("last"))),
         "gap": lambda: row["t"] - max(times) if seen else None,
         "age": lambda: row["t"] - min(times) if seen else None,
         "span": lambda: max(times) - min(times) if seen else None,

@@ -18,6 +18,7 @@ from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import digest_text
 from eventsift.featurize.engine.sweep import Timeline
 from eventsift.featurize.specs import KINDS, make
+from eventsift.tables import TIME
 
 KEYS = [{"by": ("k",)}, {"by": ("k", "v")}, {"by": ()}, {"by": ("k",), "on": ("v",)}]
 every_key = pytest.mark.parametrize("key", KEYS, ids=["one", "pair", "none", "crossed"])
@@ -179,3 +180,36 @@ def test_surprise_compares_a_keys_other_sessions_with_everyone(rows):
         return np.log1p(len(own)) - np.log1p(own.count(row["v"]) * rarity)
 
     assert_matches(engine_of(rows), [make("surprise", "v", "g", by=("k",))], rows, expect)
+
+
+@pytest.mark.parametrize("start", [0, 1_700_000_000])
+@given(rows=logs)
+@FEW
+def test_a_trend_is_the_correlation_with_time(start, rows):
+    rows = [row | {"t": start + 1000 * row["t"]} for row in rows]
+    spec = make("trend", "x", by=("k",))
+    for row, got in zip(rows, values_of(engine_of(rows), [spec])[spec.name], strict=True):
+        seen = [e for e in same_key(spec, row, rows) if e["t"] < row["t"] and e["x"] is not None]
+        times, values = ([event[name] for event in seen] for name in "tx")
+        if row["k"] is None or min(len(set(times)), len(set(values))) < 2:
+            assert np.isnan(got)
+        else:
+            assert got == pytest.approx(np.corrcoef(times, values)[0, 1], abs=1e-5)
+
+
+@given(rows=logs)
+@FEW
+def test_the_usual_hour_wraps_around_midnight(rows):
+    rows = [row | {"t": 7200 * row["t"] + 86_400 * place} for place, row in enumerate(rows)]
+
+    def expect(spec, row):
+        earlier = [event["t"] for event in same_key(spec, row, rows) if event["t"] < row["t"]]
+        if not earlier:
+            return None
+        usual = np.mean(np.exp(2j * np.pi * (np.array(earlier) - row["t"]) / 86_400))
+        return pytest.approx(usual.real / (abs(usual) + 0.01), abs=1e-6)
+
+    spec = make("usual_hour", TIME, by=("k",))
+    for row, got in zip(rows, values_of(engine_of(rows), [spec])[spec.name], strict=True):
+        wanted = None if row["k"] is None else expect(spec, row)
+        assert np.isnan(got) if wanted is None else got == wanted

@@ -141,6 +141,9 @@ class Describer:
     def _inside(self, spec: Spec) -> Describer:
         return replace(self, subject=spec.by, nested=True)
 
+    def _condition(self, flag: Node) -> str:
+        return self.words(flag).removeprefix("whether ")
+
     def _operand(self, node: Node, of: Spec) -> str:
         words = self.words(node)
         compound = isinstance(node, Spec) and (node.kind in _ARITHMETIC or "," in words)
@@ -161,6 +164,8 @@ class Describer:
                 return _UNITS_OF_TIME[key.kind]
             if key.kind == "prefix":
                 return f"{key.arg}-part {self.words(key.of[0])} prefixes"
+            if key.kind == "only" and is_flag(key.of[1]):
+                return f"{self._values(key.of[0])} (where {self._condition(key.of[1])})"
             if key.kind == "shape":
                 return f"{self.words(key.of[0])} formats"
             if key.kind == "gap":
@@ -248,6 +253,25 @@ class Describer:
                 return self._its(spec, self._inside(spec)._values(of))
             case Spec("where", (value, Spec("above", (Spec("count"),), arg=int(least)))):
                 return f"{self.words(value)} with over {least} events"
+            case Spec("above", (Spec("count", on=(_, _)),), arg=0):
+                return "whether the counterpart answered in kind"
+            case Spec("above", (Spec("last", (flag,)) as last,), arg=0) if is_flag(flag):
+                previous = f"the previous event {self._by(last)}"
+                return f"whether {previous} was one where {self._condition(flag)}"
+            case Spec(
+                "at_most", (Spec("count", over=None, whole=False) as count,), arg=int(before)
+            ):
+                place = f"among the first {before + 1} events" if before else "the first event"
+                return f"whether this is {place} {self._by(count)}"
+            case Spec("where" | "only", (value, flag)) if is_flag(flag):
+                return f"{self.words(value)} (where {self._condition(flag)})"
+            case Spec("since", (flag,)) if is_flag(flag):
+                event = f"last event where {self._inside(spec)._condition(flag)}"
+                if spec.on:
+                    return f"time since the {event}, {self._by(spec)}"
+                return f"time since {self._its(spec, event)}"
+            case Spec("absolute", (Spec("minus", (value, other)),)):
+                return f"distance of {self.words(value)} from the {self.words(other)}"
             case Spec("log", (Spec("count") as count,)):
                 return f"number of {self.words(count)} (log scale)"
             case Spec("linked_mean", (links, Spec("linked_mean", (same, trait)))) if links == same:
@@ -312,9 +336,12 @@ class Describer:
             case "mean" | "sum", Spec("above", (Spec("gap"),), arg=float(seconds)):
                 pauses = f"pauses longer than {self.duration(seconds * 1e9)}{scope}"
                 return f"share of {pauses}" if spec.kind == "mean" else pauses
+            case "mean", Spec("where", (flag, among)) if is_flag(flag) and is_flag(among):
+                chosen = f"among events where {inner._condition(among)}{scope}"
+                return f"{chosen}, the share where {inner._condition(flag)}"
             case "mean" | "sum", Spec() if is_flag(of):
                 among = inner._values(spec.per[0]) if spec.per else "events"
-                chosen = f"{among} where {inner.words(of).removeprefix('whether ')}{scope}"
+                chosen = f"{among} where {inner._condition(of)}{scope}"
                 return f"share of {chosen}" if spec.kind == "mean" else chosen
         logged = isinstance(of, Spec) and of.kind == "log"
         logged = logged and spec.kind not in ("sum", "irregularity")

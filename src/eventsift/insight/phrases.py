@@ -23,6 +23,7 @@ _UNITS: dict[str, Unit] = {
     **dict.fromkeys(["label_rate", "share", "digits", "capitals", "signs"], "share"),
     **dict.fromkeys(["confidence", "propagated"], "share"),
     **dict.fromkeys(["peak", "positives"], "count"),
+    "since": "seconds",
     "against_usual": "times",
     "weekday": "weekday",
 }
@@ -86,7 +87,9 @@ def unit_of(node: Node, layout: Layout) -> Unit:
             return "seconds"
         case Spec("above_rivals" | "behind_best"), ["share"]:
             return "share"
-        case Spec("spread" | "above_rivals" | "behind_best"), ["seconds" | "moment"]:
+        case Spec("absolute"), ["seconds"]:
+            return "seconds"
+        case Spec("spread" | "moved" | "above_rivals" | "behind_best"), ["seconds" | "moment"]:
             return "seconds"
         case Spec("ratio", (Spec("most", (Spec("count"),)), Spec("count"))), _:
             return "share"

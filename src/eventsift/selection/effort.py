@@ -13,6 +13,7 @@ class Effort:
     # The search.
     rounds: int
     proposals: int  # From each family, in each round.
+    queries: int  # From the grammar, in each round.
     picks: int  # Of those proposals, in each round.
     min_z: float  # How clearly a pick must beat luck.
     max_features: int
@@ -38,6 +39,7 @@ class Effort:
         return cls(
             rounds=2 if cases < 100 else 3,
             proposals=int(np.clip(110 * (2e5 / max(events, 1)) ** 0.35, 25, 140)),
+            queries=min(150_000_000 // max(events, 1), 600) if events <= 3_000_000 else 0,
             picks=int(np.clip(cases / 10, 10, 40)),
             min_z=2.5 if cases < 1000 else 1.5,
             max_features=int(np.clip(cases / 3, 25, 130)),

@@ -44,6 +44,16 @@ def log(spec: Spec, values: np.ndarray) -> np.ndarray:
     return np.negative(np.log1p(sizes, out=sizes), out=sizes, where=values < 0)
 
 
+@kind("derive", "size of {0}", "number")
+def absolute(spec: Spec, values: np.ndarray) -> np.ndarray:
+    return np.abs(values)
+
+
+@kind("derive", "magnitude of {all}", "number", many=True)
+def magnitude(spec: Spec, *parts: np.ndarray) -> np.ndarray:
+    return _finite(np.sqrt(sum(part * part for part in parts)))
+
+
 @kind("derive", "{0} (unless 0)", "number")
 def nonzero(spec: Spec, values: np.ndarray) -> np.ndarray:
     return np.where(values == 0, np.nan, values)
@@ -73,6 +83,12 @@ def above(spec: Spec, values: np.ndarray) -> np.ndarray:
 @kind("derive", "{0} (only {1})", *TWO)
 def where(spec: Spec, values: np.ndarray, condition: np.ndarray) -> np.ndarray:
     return np.where(condition > 0, values, np.nan)
+
+
+@kind("derive", "{0} (only {1})", "key", "number", gives="key")
+def only(spec: Spec, digests: np.ndarray, condition: np.ndarray) -> np.ndarray:
+    """`where`, for a key."""
+    return np.where(condition > 0, digests, EMPTY).astype(np.uint64)
 
 
 @kind("derive", "whether {0} is empty", "key")

@@ -48,6 +48,17 @@ def day_of_month(spec: Spec, seconds: np.ndarray) -> np.ndarray:
     return days.to_frame("days").select_seq(_DAY_OF_MONTH).to_series().to_numpy(writable=True)
 
 
+# Tabulated by the minute, since a library's sine may round differently as the batch changes.
+_WAVE = np.append(np.round(np.cos(np.arange(1440) * np.pi / 720), 9), np.nan)
+
+
+@kind("derive", "place of {0} on the day's circle", "time", internal=True)
+def day_wave(spec: Spec, seconds: np.ndarray) -> np.ndarray:
+    """1 at `arg` minutes past midnight, and -1 twelve hours later."""
+    minutes = _cycle(np.floor(seconds / 60) - float(spec.arg or 0), 1, 1440)
+    return _WAVE[np.where((minutes >= 0) & (minutes < 1440), minutes, -1).astype(np.intp)]
+
+
 @kind("derive", "{0} in steps of {over}", "time", needs=("over",))
 def period(spec: Spec, seconds: np.ndarray) -> np.ndarray:
     return np.floor(seconds / ((spec.over or 1) / SECOND))

@@ -133,6 +133,39 @@ def irregularity(spec: Spec) -> Spec:
     return make("ratio", _same_scope(spec, "spread", *spec.of), _same_scope(spec, "mean", *spec.of))
 
 
+@kind("composite", "time since {0} was last above 0 {by}", "number")
+def since(spec: Spec) -> Spec:
+    return make("minus", TIME, _same_scope(spec, "most", make("where", TIME, *spec.of)))
+
+
+@kind("composite", "trend of {0} {by} {when}", "number")
+def trend(spec: Spec) -> Spec:
+    """Its correlation with the time: 1 if it rises steadily, and -1 if it falls."""
+    (value,) = spec.of
+    time = make("where", TIME, make("above", make("absolute", value), arg=-1))
+
+    def product(kind: str) -> Spec:
+        return make("times", _same_scope(spec, kind, time), _same_scope(spec, kind, value))
+
+    joint = _same_scope(spec, "mean", make("times", time, value))
+    return make("ratio", make("minus", joint, product("mean")), product("spread"))
+
+
+@kind("composite", "distance in {all} from the previous event {by}", "number", many=True)
+def moved(spec: Spec) -> Spec:
+    steps = (make("minus", value, _same_scope(spec, "last", value)) for value in spec.of)
+    return make("magnitude", *steps)
+
+
+@kind("composite", "closeness to the usual time of day {by} {when}", "time")
+def usual_hour(spec: Spec) -> Spec:
+    """1 at the key's usual time of day, and -1 twelve hours from it."""
+    waves = [make("day_wave", *spec.of, arg=minutes) for minutes in (0, 360)]
+    means = [_same_scope(spec, "mean", wave) for wave in waves]
+    along = make("plus", *(make("times", *pair) for pair in zip(waves, means, strict=True)))
+    return make("ratio", along, make("magnitude", *means), arg=0.01)
+
+
 @kind("composite", "share of events {by} {when} that have this {0}", "key")
 def share(spec: Spec) -> Spec:
     narrow = _same_scope(spec, "count", by=spec.by + spec.of, on=spec.on and spec.on + spec.of)

@@ -12,6 +12,7 @@ from eventsift.featurize.families.profiles import plain_profile
 from eventsift.featurize.specs import Node, Spec, columns_in_turn, columns_of, in_order, make, walk
 from eventsift.selection.inputs import Inputs
 from eventsift.selection.samples import Sample
+from eventsift.selection.search.climbing import Climber
 from eventsift.selection.search.keys import KeySearch
 from eventsift.selection.search.screen import Screen
 from eventsift.selection.search.trials import Trial, cross_validate
@@ -20,7 +21,7 @@ from eventsift.selection.settings import Budget
 _MOST_IDS = 30
 _USUAL_ROUNDS = 3  # Only a budget buys more.
 _FEW_VALUES = 64  # Categories up to this size start as the trees' own.
-RAW, GIVEN, HIDDEN = "raw columns", "given", "hidden identities"
+RAW, GIVEN, HIDDEN, GRAMMAR = "raw columns", "given", "hidden identities", "grammar"
 
 
 class Search:
@@ -32,6 +33,7 @@ class Search:
         self.family: dict[Node, str] = dict(required)
         self.amounts: list[Node] = []
         self.tried = 0
+        self.climber = Climber(self.context, self.screen, self._compute)
         self.skipped: list[str] = []  # For lack of time.
 
     def run(self, budget: Budget) -> Trial:
@@ -91,7 +93,7 @@ class Search:
         return isinstance(number, str) or self.screen.is_ordered(values)
 
     def _round(self, number: int, best: Trial, budget: Budget) -> Trial:
-        sample, engine = self.sample, self.sample.study.engine
+        sample = self.sample
         self.screen.aim_at(best.margins)
         width = 2 ** max(number + 1 - _USUAL_ROUNDS, 0)
         state = self._state(number, best, width)
@@ -102,21 +104,18 @@ class Search:
             for node in islice(filter(self.context.allows, unseen), per_family):
                 fresh.setdefault(node, HIDDEN if self._hides_identity(node) else family)
         self.family = fresh | self.family
-        self.tried += len(fresh)
 
         # With a limit, the clock is read between slices. Each slice has some of every family.
         slices = 1 if budget.deadline is None else 8
         for first in range(slices):
             if not (first and budget.spent):
-                nodes = list(fresh)[first::slices]
-                now = sample.at_once(nodes)
-                engine.compute(now, sample.frame, self.screen.add, f"Search, round {number + 1}")
-                others = [node for node in nodes if node not in now]
-                for node, values in sample.by_block(others, engine).items():
-                    self.screen.add(node, values)
+                self._compute(list(fresh)[first::slices], f"Search, round {number + 1}")
+        if not budget.spent and self.effort.queries:
+            self.climber.climb(state, width * self.effort.queries)
+            self.family = dict.fromkeys(self.climber.found, GRAMMAR) | self.family
 
         kept, held = self._only(best.inputs, best.gains), set(best.inputs.features)
-        candidates = [node for node in self.family if node in self.screen.bins and node not in held]
+        candidates = self._candidates(held)
         least_z = self.effort.min_z + 0.5 * (number > 0)
         picked = self.screen.pick(candidates, self.effort.picks, least_z, damping=0.6)
         for chosen in (picked, picked[: len(picked) // 4]):
@@ -125,6 +124,18 @@ class Search:
                 if trial.loss < best.loss or not sample.splits:
                     return self._pruned(trial)
         return best
+
+    def _compute(self, nodes: list[Node], title: str = "Search") -> None:
+        sample, engine = self.sample, self.sample.study.engine
+        engine.compute(now := sample.at_once(nodes), sample.frame, self.screen.add, title)
+        for node, values in sample.by_block([n for n in nodes if n not in now], engine).items():
+            self.screen.add(node, values)
+        self.tried += len(nodes)
+
+    def _candidates(self, held: Collection[Node]) -> list[Node]:
+        screen, climber = self.screen, self.climber
+        screened = (node for node in self.family if node in screen.bins and node not in held)
+        return [n for n in screened if n not in climber.found or screen.merit(n).z >= climber.min_z]
 
     def _state(self, number: int, best: Trial, width: int) -> SearchState:
         winners = [node for node in best.gains if node in best.inputs.features]
@@ -199,7 +210,7 @@ class Search:
         if not (wanted := self.effort.redundant_features):
             return []
         self.screen.aim_at(cross_validate(self.sample, Inputs()).margins)
-        others = [n for n in self.family if n in self.screen.bins and n not in kept.features]
+        others = self._candidates(kept.features)
         # Sums and ratios of the winners only repeat them, and make reasons hard to read.
         others = [n for n in others if self.family[n] != "arithmetic"]
         raw = [n for n in others if self.family[n] == RAW]

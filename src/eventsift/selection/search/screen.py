@@ -74,6 +74,7 @@ class Screen:
         self.loss, self.ranking = sample.loss(self.order), sample.study.task.ranks
         self.rng = np.random.default_rng(sample.study.settings.seed)
         self.bins: dict[Node, np.ndarray] = {}
+        self._merits: dict[Node, Merit] = {}  # Against the current margins.
 
     def aim_at(self, margins: np.ndarray) -> None:
         """Look for what a model with these margins misses."""
@@ -87,6 +88,7 @@ class Screen:
         self.edge_rows = self.rng.choice(self.places, _EDGE_ROWS, p=chances / chances.sum())
 
     def _differentiate(self) -> None:
+        self._merits = {}
         self.slopes, self.curves, _ = self.loss.derivatives(self.margins)
 
     def _step(self, slots: np.ndarray, length: float) -> None:
@@ -137,11 +139,16 @@ class Screen:
         best = int(merits[1].z > merits[0].z and merits[1].gain > 0.5 * merits[0].gain)
         return merits[best], cuts[best]
 
+    def merit(self, node: Node) -> Merit:
+        if node not in self._merits:
+            self._merits[node] = self._of_feature(node)[0]
+        return self._merits[node]
+
     def pick(self, candidates: list[Node], most: int, least_z: float, damping: float) -> list[Node]:
         """The best candidates, each judged with `damping` of the earlier ones taken out."""
         waiting = []
         for place, node in enumerate(candidates):
-            merit = self._of_feature(node)[0]
+            merit = self.merit(node)
             waiting += [(-merit.gain, place)] if merit.z >= least_z else []
         heapq.heapify(waiting)
         picked: list[Node] = []
