@@ -164,13 +164,16 @@ class SearchContext:
     # For the other logs: the name of the one in view, and the context that they came from.
     _view: tuple[str, SearchContext] | None = field(default=None, repr=False)
 
-    @cached_property
+    @property
     def each_log(self) -> list[SearchContext]:
         """A context for each log that has events."""
-        if self._view:
-            return self._view[1].each_log
-        names = [name for name, events in self.engine.logs.items() if events]
-        return [self if n == self.source else replace(self, _view=(n, self)) for n in names]
+        first = self._view[1] if self._view else self
+        return [one for one in (first, *first._other_logs) if self.engine.logs.get(one.source)]
+
+    @cached_property
+    def _other_logs(self) -> list[SearchContext]:
+        """Without itself, so that with one log no cycle keeps the engine's memory alive."""
+        return [replace(self, _view=(name, self)) for name in list(self.layout.logs)[1:]]
 
     @property
     def source(self) -> str:
