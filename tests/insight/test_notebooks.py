@@ -17,7 +17,7 @@ def test_a_model_gives_frames():
     model = fitted("rows")
     assert "lightgbm" in model.leaderboard["name"]
     assert model.importances["share"].sum() == pytest.approx(1)
-    assert model.out_of_fold.columns == ["id", "label", "score", "weight", "time"]
+    assert model.out_of_fold.columns == ["id", "label", "score", "weight", "flag", "time"]
     assert model.out_of_fold["time"].dtype == pl.Datetime
 
 
