@@ -16,9 +16,10 @@ import numpy as np
 import polars as pl
 import pytest
 from featurize import oracle
+from featurize.grammar_walk import walked
 from featurize.worlds import random_log
 from manual.pages import blocks
-from serve.traffic import SECOND, model_of, table, traffic
+from serve.traffic import ROLES, SECOND, model_of, table, traffic
 from spark.conftest import session as session
 from spark.conftest import spark as spark
 
@@ -140,6 +141,10 @@ def world(name, kinds=tuple(KINDS)):
         return World(
             fitted(table(rows), kinds, scopes, id="id", label_delay="5s", **clock), later, {}
         )
+    if name == "grammar":
+        options = {"id": "id", "label": "y", "role": ROLES} | clock
+        specs = walked(table(rows), 25, **options)[1]
+        return World(model_of(table(rows), specs, ids=(), **options), later, {})
     if name == "groups":  # They have no time, so counts over rows are frozen and labels folded.
         scopes = [by, by | {"per": ("g",)}, {"by": ("g",), "source": "group"}]
         model = fitted(table(in_groups(rows), "t"), kinds, scopes, group="g", item="id")
@@ -164,11 +169,16 @@ def world(name, kinds=tuple(KINDS)):
         return World(model, asked, several_logs(4, 60, 100, 130))
     scopes = [by | {"whole": True}, by | {"whole": True, "over": 9 * SECOND}]
     log = {"events": table(rows, "y"), "event_id": "id"}
-    model = fitted(table(entities, "t", "id"), kinds, scopes, entity="k", **log, **clock)
+    own, options = table(entities, "t", "id"), {"entity": "k"} | log | clock
+    if name == "grammar of a log":
+        specs = walked(own, 25, label="y", role=ROLES, **options)[1]
+        model = model_of(own, specs, ids=(), **options)
+    else:
+        model = fitted(own, kinds, scopes, **options)
     return World(model, table(entities, "t", "id", "y").to_dicts(), {"log": later})
 
 
-WORLDS = ["rows", "groups", "entities", "logs", "entities in logs"]
+WORLDS = ["rows", "groups", "entities", "logs", "entities in logs", "grammar", "grammar of a log"]
 each_world = pytest.mark.parametrize("name", WORLDS)
 
 
@@ -228,7 +238,7 @@ def check_on_disk(own, monkeypatch):
     assert_same_bits(own.batch(), expected)
 
 
-@pytest.mark.parametrize("name", ["rows", "logs"])
+@pytest.mark.parametrize("name", ["rows", "logs", "grammar"])
 def test_small_batches(name, monkeypatch):
     check_small_batches(world(name), monkeypatch)
 

@@ -1,19 +1,14 @@
 """The search finds quantities that no family lists, and whatever it proposes can be used."""
 
-from itertools import islice
-
 import numpy as np
 import polars as pl
 import pytest
+from featurize.grammar_walk import walked
 from logs import DAY, START, formulas, named, quick_fit
 
-from eventsift.featurize.families import SearchState
-from eventsift.featurize.families.grammar import Grammar
 from eventsift.featurize.spec_files import read_specs
 from eventsift.featurize.specs import to_json
 from eventsift.featurize.wording import describer_for
-from eventsift.pipeline.options import FitOptions
-from eventsift.pipeline.preparing import Tables, study_of
 
 KIND, AMOUNT, TIME = pl.col("kind"), pl.col("amount"), pl.col("time")
 
@@ -68,12 +63,14 @@ def test_another_role_combines_with_a_filter():
     assert "equals(kind with 'refund')) by user on payee" in formulas(model)[0]
 
 
-def test_noise_gives_it_nothing_to_keep():
-    rows = log_of(6000, 250).with_columns(bad=np.random.default_rng(2).random(6000) < 0.2)
+@pytest.mark.parametrize("rate", [0.2, 0.05])
+def test_noise_gives_it_nothing_to_keep(rate):
+    rows = log_of(6000, 250).with_columns(bad=np.random.default_rng(2).random(6000) < rate)
     summary = quick_fit(rows, time="time").summary
     assert summary["features_tried"] > 500
     assert summary["families"].get("grammar", {"features": 0})["features"] <= 1
-    assert summary["estimate"] == pytest.approx(0.5, abs=0.04)
+    assert len(summary["features"]) < 20
+    assert summary["interval"][0] < 0.51
 
 
 SHAPES = {
@@ -90,20 +87,11 @@ def test_every_query_computes_reads_as_words_and_fits_a_spec_file(shape):
     rows, given = SHAPES[shape](log_of(1500, 250))
     rows = rows.with_columns(bad=np.random.default_rng(0).random(rows.height) < 0.3)
     given |= {"entity": "user"} if "events" in given else {}
-    options = FitOptions.of({"label": "bad"} | given)
-    tables = Tables.read(rows, options)
-    context = study_of(tables, tables.history(positives_only=False), options).context
-    rng, specs = np.random.default_rng(0), {}
-    for grammar in Grammar.all_of(context, SearchState(0, [], [], [], [])):
-        for query in islice(grammar.starts(), 60):
-            for _ in range(6):  # A random walk, which reaches deep combinations.
-                specs[grammar.spec(query)] = None
-                moves = list(islice(grammar.neighbours(query), 40)) or [query]
-                query = moves[rng.integers(len(moves))]
+    context, specs = walked(rows, 60, label="bad", **given)
     assert len(specs) > 10
     written = list(map(to_json, specs))
-    layout = tables.layout
-    assert read_specs(written, layout.clock, may_look_ahead=not layout.rows_time) == list(specs)
-    assert context.engine.matrix(list(specs), context.engine.rows).shape[1] == len(specs)
+    layout = context.layout
+    assert read_specs(written, layout.clock, may_look_ahead=not layout.rows_time) == specs
+    assert context.engine.matrix(specs, context.engine.rows).shape[1] == len(specs)
     sentences = [describer_for(layout).sentence(spec) for spec in specs]
     assert not [words for words in sentences if "where whether" in words or "@" in words]

@@ -24,15 +24,15 @@ from eventsift.tables import LABEL, LOG, TIME, Clock, Log, parse_duration
 
 type SpecSource = str | os.PathLike[str] | Sequence[dict[str, Any] | Spec]
 FIELDS = ("name", "kind", "of", "by", "over", "source", "whole", "on", "per", "arg")
-MOST_NESTING = 30
+MAX_NESTING = 30
 
 
 def from_json(held: Any, duration: Callable[[Any], int] = parse_duration, depth: int = 0) -> Node:
     if isinstance(held, str | Spec):
         return held
-    if not isinstance(held, dict) or depth > MOST_NESTING:
+    if not isinstance(held, dict) or depth > MAX_NESTING:
         raise InputError(
-            f"{str(held)[:80]} is not a column or a spec nested under {MOST_NESTING} deep."
+            f"{str(held)[:80]} is not a column or a spec nested under {MAX_NESTING} deep."
         )
     if unknown := sorted(set(held) - set(FIELDS)):
         raise InputError(f"a spec has no field {unknown[0]!r}. It may have: {', '.join(FIELDS)}.")

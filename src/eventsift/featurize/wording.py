@@ -263,6 +263,12 @@ class Describer:
             ):
                 place = f"among the first {before + 1} events" if before else "the first event"
                 return f"whether this is {place} {self._by(count)}"
+            case Spec("at_most", (Spec("minus", (Spec("count") as every, Spec("count") as past)),)):
+                if every == replace(past, whole=True):
+                    place = (
+                        "the last event" if spec.arg == 1 else f"among the last {spec.arg} events"
+                    )
+                    return f"whether this is {place} {self._by(past)}"
             case Spec("where" | "only", (value, flag)) if is_flag(flag):
                 return f"{self.words(value)} (where {self._condition(flag)})"
             case Spec("since", (flag,)) if is_flag(flag):

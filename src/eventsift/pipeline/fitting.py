@@ -34,7 +34,7 @@ from eventsift.selection.study import Study
 from eventsift.tables import TIME, Layout, Source, full_name, parse_duration
 
 _DRIFT_ROWS = 6000
-_MOST_REPAIRS = 3
+_MAX_REPAIRS = 3
 _MAX_KNOWN_LABEL_WEIGHT = 0.98  # The rest keeps an order among the rows of known ids.
 
 
@@ -172,7 +172,7 @@ def _drift(tables: Tables, study: Study) -> Drift | None:
         return None
     columns = [c for c in study.context.rows.columns if c.name != layout.entity]
     setup = Setup(settings.seed, settings.threads)
-    return Adversary(sides, columns, setup, _DRIFT_ROWS).examine(_MOST_REPAIRS)
+    return Adversary(sides, columns, setup, _DRIFT_ROWS).examine(_MAX_REPAIRS)
 
 
 def _narrowed(layout: Layout, nodes: list[Node], study: Study) -> tuple[Layout, set[str]]:

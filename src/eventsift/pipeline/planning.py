@@ -8,7 +8,6 @@ import polars as pl
 from eventsift.errors import InputError
 from eventsift.featurize.engine.digests import EMPTY, digest_column, encode, uniform
 from eventsift.featurize.engine.frames import UNIT
-from eventsift.pipeline.options import FitOptions
 from eventsift.progress import say
 from eventsift.selection.audit.findings import Audit
 from eventsift.selection.audit.repeats import id_with_runs, unit_contents
@@ -23,10 +22,9 @@ def plan_for_rows(
     test: pl.DataFrame | None,
     end: int,
     gap: int,
-    options: FitOptions,
+    plan: Plan,
 ) -> Plan:
-    """`end` is the time of the last row given to fit, and `gap` the wait for labels."""
-    plan = Plan("folds", folds=options.folds, repeats=options.repeats, seed=options.seed)
+    """`plan` has the user's wishes, `end` is the last row's time, and `gap` the wait for labels."""
     plan = replace(plan, whole=layout.group and "group")
     if layout.rows_time:
         test_times = None if test is None else test[TIME].to_numpy()

@@ -41,9 +41,10 @@ from eventsift.tables import (
     sources_of,
 )
 from eventsift.tasks import task_of
+from eventsift.validation.splits import Plan
 
 _UNLABELLED_ROWS = 20_000
-_FEWEST_CASES = 5
+_MIN_CASES = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,7 +183,8 @@ def study_of(
     delay, gap = _delays(tables, options)
     end = int(tables.rows[TIME].to_numpy().max()) if layout.rows_time else 0
     keys = pl.DataFrame([c for c in history.rows if c.name in (ROW, TIME, layout.entity)])
-    plan = plan_for_rows(layout, keys[rows], tables.test, end, gap, options)
+    asked = Plan("folds", folds=options.folds, repeats=options.repeats, seed=options.seed)
+    plan = plan_for_rows(layout, keys[rows], tables.test, end, gap, asked)
     release = LabelAvailability(delay, plan.edges)
     engine = history.engine(
         set_columns(layout, tables.sides),
@@ -223,10 +225,10 @@ def study_of(
 
 def _check_classes(labels: np.ndarray, layout: Layout, young: bool) -> None:
     positives = np.count_nonzero(labels)
-    if min(positives, len(labels) - positives) < _FEWEST_CASES:
+    if min(positives, len(labels) - positives) < _MIN_CASES:
         which = " old enough for --label-delay" if young else ""
         raise InputError(
             f"Column {layout.label!r} has {positives:,} positives and {len(labels) - positives:,} "
-            f"negatives{which}, and at least {_FEWEST_CASES} of each are needed. Give more "
+            f"negatives{which}, and at least {_MIN_CASES} of each are needed. Give more "
             f"labelled rows{', a shorter delay or a later --labels-as-of' if young else ''}."
         )

@@ -16,7 +16,7 @@ from eventsift.selection.drift import Repair
 from eventsift.selection.models.baselines import BASELINES, blended_rates, ranking_baselines
 from eventsift.selection.models.blending import Blend
 from eventsift.selection.models.candidates import candidates
-from eventsift.selection.models.comparison import ModelSelection
+from eventsift.selection.models.comparison import Entry, ModelSelection
 from eventsift.selection.models.pseudo_labels import with_pseudo_labels
 from eventsift.selection.models.recipe import Member, Recipe
 from eventsift.selection.samples import Sample
@@ -75,6 +75,7 @@ def _find_inputs(
     trial, family = search.run(budget), search.family
     findings["tried"], findings["repairs"] = search.tried, []
     findings["skipped"] += search.skipped
+    findings["only plain columns"] = search.found_nothing
     for repair in repairs:
         repaired = with_repair(trial.inputs, repair, required)
         if repaired != trial.inputs and not budget.spent:
@@ -124,6 +125,11 @@ def _pick_learners(sample: Sample, recipe: Recipe, method: str | None, budget: B
     for place, entry in enumerate(entries):
         entries[place] = selection.tune(entry, budget.part(1 / (len(entries) - place)))
     blend, blend_lines = selection.blend(entries, method)
+    if findings.get("only plain columns") and not (method or study.settings.models):
+        blend = _linear_unless_beaten(sample, entries, blend)
+        blend_lines = [
+            line | {"used": line["used"] and 1 not in blend.weights} for line in blend_lines
+        ]
     blended = sample.scored(sample.held_out, blend([entry.margins for entry in entries]))
     calibration, threshold = study.task.decision_rule(blended, study.settings.decision)
     weighted = list(zip(entries, blend.weights, strict=True))
@@ -141,6 +147,17 @@ def _pick_learners(sample: Sample, recipe: Recipe, method: str | None, budget: B
         pseudo_labels=pseudo_labels,
         offset=sample.offset,
     )
+
+
+def _linear_unless_beaten(sample: Sample, entries: list[Entry], blend: Blend) -> Blend:
+    """On a few rows of plain columns, trees mostly add noise, so they must show that they help."""
+    linear = [entry.member.learner == "linear" for entry in entries]
+    if not any(linear):
+        return blend
+    margins = [entry.margins - sample.offset for entry in entries]
+    if sample.advantage(blend(margins), margins[linear.index(True)]) > 2:
+        return blend
+    return Blend("weighted", tuple(map(float, linear)))
 
 
 def _formula(node: Node) -> str:

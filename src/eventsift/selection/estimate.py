@@ -17,8 +17,8 @@ from eventsift.validation.intervals import interval
 from eventsift.validation.metrics import Metric, Scored
 from eventsift.validation.splits import Split
 
-_FEWEST_ROWS = 50  # For a kind of row to be measured apart.
-_MOST_TO_REPEAT = 300_000  # With more rows, those of one split are plenty to choose from.
+_MIN_ROWS = 50  # For a kind of row to be measured apart.
+_MAX_ROWS_TO_CHOOSE_AGAIN = 300_000  # With more rows, those of one split are plenty to choose from.
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class HeldOut:
         pairs = (("same period", "later", self.later), ("known entities", "new entities", self.new))
         parts: dict[str, np.ndarray] = {}
         for first, second, is_second in pairs:
-            if min(is_second.sum(), (~is_second).sum()) >= _FEWEST_ROWS:
+            if min(is_second.sum(), (~is_second).sum()) >= _MIN_ROWS:
                 parts |= {first: ~is_second, second: is_second}
         return parts
 
@@ -66,7 +66,9 @@ def estimate(
     With `search_anyway`, only that model takes the features of `like`.
     """
     # After one holdout of a fifth, choosing again would double the time and change little.
-    again = len(splits) > 1 or len(splits[0].train) < 0.7 * len(study.rows) < _MOST_TO_REPEAT
+    again = (
+        len(splits) > 1 or len(splits[0].train) < 0.7 * len(study.rows) < _MAX_ROWS_TO_CHOOSE_AGAIN
+    )
     again, results = again or search_anyway, []
     for place, split in enumerate(steps(splits, "Validating")):
         # The rest of the time is for the other splits, the last choice and the training.

@@ -9,7 +9,7 @@ import numpy as np
 from eventsift.tables import is_positive
 from eventsift.validation.curves import weighted_mean
 
-_LEAST_SLOPE = 1e-3  # Per standard deviation: flat to the eye, yet the order survives.
+_MIN_SLOPE = 1e-3  # Per standard deviation: flat to the eye, yet the order survives.
 _GAIN_FROM_LUCK = 1.0  # Akaike's price for one parameter, in log-likelihood.
 _LINEAR_LOGITS = 15.0
 _LARGEST_LOGIT = 36.0  # Beyond it a float64 probability rounds to 1.
@@ -48,7 +48,7 @@ class Calibration:
         # Shrink by the part of the gain that luck explains: a useless score gets the base rate.
         trust = 1 - _GAIN_FROM_LUCK / max(gain, _GAIN_FROM_LUCK) if free[1] > 0 else 0.0
         start = flat + trust * (free - flat)
-        slope = max(start[1], _LEAST_SLOPE)
+        slope = max(start[1], _MIN_SLOPE)
         (intercept,), _ = _regress(ones[None], slope * standard, start[:1], targets, weights)
         return cls(float(slope / spread), float(intercept - slope * centre / spread))
 

@@ -13,9 +13,9 @@ from eventsift.validation.metrics import Metric, Scored
 
 _TAILS = (0.025, 0.975)
 _ROWS_OVER_ALL_DRAWS = 10_000_000
-_FEWEST_DRAWS, _MOST_DRAWS = 100, 1_000
+_MIN_DRAWS, _MAX_DRAWS = 100, 1_000
 _ROWS_PER_STRATUM = 20_000
-_FEWEST_CLUSTERS_PER_STRATUM = 1_000
+_MIN_CLUSTERS_PER_STRATUM = 1_000
 _TOP_ROWS = 5_000
 
 
@@ -89,7 +89,7 @@ def _deviations(
         factors = (cluster_weights / shares)[cluster]
         return [measure(weights * factors) for measure, weights in measures]
 
-    draws = min(max(_ROWS_OVER_ALL_DRAWS // len(rows), _FEWEST_DRAWS), _MOST_DRAWS)
+    draws = min(max(_ROWS_OVER_ALL_DRAWS // len(rows), _MIN_DRAWS), _MAX_DRAWS)
     values = [
         measure_all(1 + spread * (rng.standard_exponential(len(shares)) - 1)) for _ in range(draws)
     ]
@@ -109,5 +109,5 @@ def _sampling_shares(rivals: Sequence[Scored], clusters: np.ndarray) -> np.ndarr
     for rival in rivals:
         stratum[clusters[np.argpartition(rival.scores, -_TOP_ROWS)[-_TOP_ROWS:]]] |= 2
     # Larger clusters carry more of the variance, so they are the likelier to be kept.
-    allowance = np.maximum(_ROWS_PER_STRATUM, _FEWEST_CLUSTERS_PER_STRATUM * sizes)
+    allowance = np.maximum(_ROWS_PER_STRATUM, _MIN_CLUSTERS_PER_STRATUM * sizes)
     return np.minimum(allowance / np.bincount(stratum, sizes)[stratum], 1)

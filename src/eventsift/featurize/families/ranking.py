@@ -7,7 +7,7 @@ from eventsift.featurize.families.context import SearchContext, SearchState, for
 from eventsift.featurize.specs import Node, Spec, make
 
 RIVALRY = ("rank", "above_rivals", "behind_best")
-_MOST_VIEWS = 1_000_000  # Over all snapshots. With more, second opinions cost too much.
+_MAX_VIEWS = 1_000_000  # Over all snapshots. With more, second opinions cost too much.
 
 
 def paired(context: SearchContext, kind: str, **rest: object) -> Spec | None:
@@ -40,7 +40,7 @@ def _of_views(context: SearchContext) -> Iterator[Node]:
     if not (context.log.item and _has_views(context)):
         return
     yield from (_paired(context, kind) for kind in ("als", "item_to_item"))
-    if len(log.frame) * max(len(context.engine.release.edges), 1) < _MOST_VIEWS:
+    if len(log.frame) * max(len(context.engine.release.edges), 1) < _MAX_VIEWS:
         yield _paired(context, "als", arg=8)
         yield _paired(context, "item_to_item", arg="regression")
     item, viewed = context.log.item

@@ -105,7 +105,19 @@ class Slots:
             (p for p in pairs if overlaps[p] >= _MIN_OVERLAP), key=lambda p: -overlaps[p]
         )
         roles = [Route((a,), (b,)) for a, b in pairs[:_MAX_ROLES]]
-        return own[:2] + list(in_turns(iter(roles), iter(own[2:])))
+        return own[:2] + list(in_turns(iter(roles), iter(own[2:]), self._hops()))
+
+    def _hops(self) -> Iterator[Route]:
+        """To the id in the latest event of the row's own key, such as the account's last device."""
+        if self.table.frame.timed and self.ways and (self.in_time or not self.asks_itself):
+            route = self.ways[0] if not self.asks_itself else Route(self.own_key)
+            scope = self.scope(route, None, in_order=self.in_time)
+            for key in [key for key in self._other_ids if self.table.repeats(key)][:2]:
+                yield Route((make("last", key, **scope),), (key,))
+
+    @property
+    def _other_ids(self) -> list[str]:
+        return [key for key in self.table.named("id") if key not in self.own_key]
 
     def _overlap(self, own: str, other: str) -> float:
         def compute() -> float:
@@ -182,12 +194,12 @@ class Slots:
                 yield make(kind, number, arg=cut)
 
     def _in_time(self, kinds: list[Node]) -> Iterator[Node]:
-        """Events by their place: early in a key's life, new to it, after others, or by the hour."""
+        """Events by their place: first or last of a key, new to it, after others, or by hour."""
         if not (self.table.frame.timed and self.own_key):
             return iter(())
         own: dict[str, Any] = {"by": self.own_key, "source": self.source}
         earliest = (make("at_most", make("count", **own), arg=before) for before in (0, 4))
-        others = [key for key in self.table.named("id") if key not in self.own_key][:3]
+        others = self._other_ids[:3]
         new = (
             make("first_sighting", by=(*self.own_key, key), source=self.source) for key in others
         )
@@ -197,7 +209,11 @@ class Slots:
             for hour in calendar(self.context, self.table, TIME)[:1]
             for flag in (make("at_most", hour, arg=5), make("above", hour, arg=17))
         )
-        return in_turns(earliest, new, after, hours)
+        # Only a finished log can say which events are a key's last.
+        finished = self.table is self.context.events and self.context.whole_log
+        left = make("minus", make("count", **own, whole=True), make("count", **own))
+        latest = (make("at_most", left, arg=count) for count in (1, 5) if finished)
+        return in_turns(earliest, latest, new, after, hours)
 
     @property
     def own_key(self) -> Key:

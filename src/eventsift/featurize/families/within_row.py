@@ -9,14 +9,14 @@ from eventsift.featurize.families.context import DAY, HOUR, SearchContext, Searc
 from eventsift.featurize.specs import Node, Spec, make
 from eventsift.tables import TIME
 
-MOST_VERSIONS = 2000
+MAX_VERSIONS = 2000
 _SIGNS = ("ratio", "minus", "times", "plus")
 
 
 def text_numbers(stats: TableStats) -> Iterator[Spec]:
     for name in stats.spelled:
         kinds = ["length", "digits", "capitals", "signs"]
-        kinds += ["version"] if stats.distinct(name) <= MOST_VERSIONS else []
+        kinds += ["version"] if stats.distinct(name) <= MAX_VERSIONS else []
         yield from filter(stats.varies, (make(kind, name) for kind in kinds))
 
 

@@ -20,7 +20,7 @@ from eventsift.featurize.kinds.bag_pooling import learn_vocabulary, weighted
 from eventsift.featurize.specs import Spec, kind
 from eventsift.tables import LABEL, TIME, is_positive
 
-MOST_ROWS = 100_000  # A linear score is fitted on a sample of this size.
+MAX_ROWS = 100_000  # A linear score is fitted on a sample of this size.
 
 
 @dataclass(frozen=True)
@@ -211,7 +211,7 @@ def _learn_linear(engine: Engine, spec: Spec) -> Table:
     table = learn_vocabulary(engine, spec)
     bags = weighted(engine, spec, engine.rows, table)
     order = np.argsort(salted(engine.rows.array(ROW)[rows], engine.seed), kind="stable")
-    order = order[bags.owners[rows][order] >= 0][:MOST_ROWS]
+    order = order[bags.owners[rows][order] >= 0][:MAX_ROWS]
     x = bags.matrix[bags.owners[rows[order]]]
     layout = x.indptr.astype(np.int64), x.indices.astype(np.int64), x.data
     hits, size = is_positive(labels[order]).astype(np.float64), len(table["tokens"])

@@ -15,9 +15,9 @@ from eventsift.featurize.engine.evaluator import Engine, Table
 from eventsift.featurize.engine.frames import Frame
 from eventsift.featurize.specs import Spec, kind
 
-MOST_TOKENS = 100_000
+MAX_TOKENS = 100_000
 FACTORS = 16
-MOST_CELLS = 3_000_000  # Factors are learned on a sample of bags with about this many values.
+MAX_CELLS = 3_000_000  # Factors are learned on a sample of bags with about this many values.
 
 
 def _commonest(sizes: np.ndarray, at_least: float, most: int) -> np.ndarray:
@@ -30,7 +30,7 @@ def _learn_code(engine: Engine, spec: Spec) -> Table:
     codes = engine.codes(spec.of, engine.rows)
     order = np.argsort(codes.keys)
     sizes = np.bincount(codes.rows[codes.rows >= 0], minlength=len(codes))[order]
-    return {"keys": codes.keys[order][_commonest(sizes, 2, MOST_TOKENS)]}
+    return {"keys": codes.keys[order][_commonest(sizes, 2, MAX_TOKENS)]}
 
 
 def _codes(table: Table) -> np.ndarray:
@@ -47,7 +47,7 @@ def learn_vocabulary(engine: Engine, spec: Spec) -> Table:
     def compute() -> Table:
         bags = engine.bags(spec.of[0], engine.rows)
         holders = np.bincount(bags.matrix.indices, minlength=len(bags.tokens))
-        kept = _commonest(holders, 2, MOST_TOKENS)
+        kept = _commonest(holders, 2, MAX_TOKENS)
         idf = 1 + np.log(bags.matrix.shape[0] / holders[kept])
         return {"tokens": bags.tokens[kept], "idf": idf}
 
@@ -76,7 +76,7 @@ def _learn_factors(engine: Engine, spec: Spec) -> Table:
     bags = engine.bags(spec.of[0], engine.rows)
     table = learn_vocabulary(engine, spec)
     matrix = tf_idf(bags, table)
-    matrix = matrix[:: matrix.nnz // MOST_CELLS + 1].astype(np.float32)
+    matrix = matrix[:: matrix.nnz // MAX_CELLS + 1].astype(np.float32)
     size = min(int(spec.arg or FACTORS), *matrix.shape)
     axes = np.zeros((size, matrix.shape[1]))
     if size:

@@ -19,7 +19,7 @@ from eventsift.tables import TIME
 
 FACTORS = 32
 NEIGHBOURS = 200
-MOST_DENSE_ITEMS = 3000  # The regression inverts a matrix of this size, on the commonest items.
+MAX_DENSE_ITEMS = 3000  # The regression inverts a matrix of this size, on the commonest items.
 
 
 def _timed(engine: Engine, spec: Spec, frame: Frame) -> bool:
@@ -150,7 +150,7 @@ def _cosine_neighbours(seen: sparse.csr_array) -> sparse.csr_array:
 def _regression_neighbours(seen: sparse.csr_array) -> sparse.csr_array:
     """Ridge regression of each item on all others, in closed form (Steck's EASE)."""
     viewers = np.bincount(seen.indices, minlength=seen.shape[1])
-    top = np.sort(np.argsort(-viewers, kind="stable")[:MOST_DENSE_ITEMS])
+    top = np.sort(np.argsort(-viewers, kind="stable")[:MAX_DENSE_ITEMS])
     gram = (seen[:, top].T @ seen[:, top]).toarray()
     penalty = 10 + 5 * viewers[top].mean()
     inverse = np.linalg.inv(gram + penalty * np.eye(len(top)))

@@ -25,7 +25,7 @@ TALLY = "@tally"
 _HOT_SHARE = 0.05  # Of the sample. A larger key would crowd out the rest.
 _LABELLED_SHARE = 0.8  # Of the sample, where both labelled keys and others abound.
 _ENOUGH_CASES = 5000  # Of the rarer class. The sample grows to hold this many.
-_FEWEST_KNOWN = 100  # With only positives. If fewer would be drawn, they are favoured,
+_MIN_KNOWN = 100  # With only positives. If fewer would be drawn, they are favoured,
 _KNOWN_SHARE = 0.1  # up to this share of the sample.
 _SEED_OFFSET = 13  # Keeps this draw apart from that of the rows that are trained on.
 
@@ -132,7 +132,7 @@ class KeySample:
         sizes = size[(first & ~hot) | single].sum(), size[~first & ~hot].sum()
         share = _LABELLED_SHARE
         if options.positives_only:  # Favouring known positives changes the mix of the classes.
-            too_few = positives * most / size.sum() < _FEWEST_KNOWN
+            too_few = positives * most / size.sum() < _MIN_KNOWN
             share = max(sizes[0] / max(sum(sizes), 1), _KNOWN_SHARE * too_few)
         shares = _shares(*sizes, most, share)
 

@@ -14,7 +14,7 @@ from eventsift.featurize.specs import Node, Spec, make
 from eventsift.learners import Dataset, Setup
 
 BASELINES = ("ctr", "ctr_blend", "als")
-_MOST_RATES = 8
+_MAX_RATES = 8
 
 
 def ranking_baselines(context: SearchContext) -> dict[str, Node]:
@@ -33,7 +33,7 @@ def blended_rates(context: SearchContext, winners: list[Node]) -> Spec:
             winner = winner.of[0]
         if isinstance(winner, Spec) and winner.kind == "label_rate" and winner.by not in keys:
             keys.append(winner.by)
-    pairs = [(rate(context, key), confidence(context, key)) for key in keys[:_MOST_RATES]]
+    pairs = [(rate(context, key), confidence(context, key)) for key in keys[:_MAX_RATES]]
     return make("weighted_mean", *(spec for pair in pairs for spec in pair))
 
 

@@ -10,9 +10,9 @@ from eventsift.parallel import parallel_map
 from eventsift.selection.samples import Sample
 from eventsift.selection.search.screen import Merit, Screen
 
-_MOST_ATOMS = 30
+_MAX_ATOMS = 30
 _BEAMS = (8, 5, 2)  # How many singles, pairs and triples are extended.
-_LEAST_Z = 2.0
+_MIN_Z = 2.0
 
 
 class KeySearch:
@@ -31,7 +31,7 @@ class KeySearch:
         """Singles and combinations in turn, those whose rows' errors agree most coming first."""
         merits = self._measure([(atom,) for atom in self.digests])
         ranked = sorted(merits, key=lambda key: -merits[key].gain)
-        atoms = [key[0] for key in ranked[:_MOST_ATOMS]]
+        atoms = [key[0] for key in ranked[:_MAX_ATOMS]]
         level = ranked
         for beam in _BEAMS:
             grown = {
@@ -45,7 +45,7 @@ class KeySearch:
             level = [key for key in level if self._is_new(key, merits)]
             ranked = ranked + level
         singles = [key for key in ranked if len(key) == 1 and key[0] in self.plain]
-        combined = [key for key in ranked if len(key) > 1 and merits[key].z >= _LEAST_Z]
+        combined = [key for key in ranked if len(key) > 1 and merits[key].z >= _MIN_Z]
         combined.sort(key=lambda key: -merits[key].gain)
         return list(in_turns(iter(singles), iter(_varied(combined))))[:most]
 

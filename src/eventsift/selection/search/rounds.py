@@ -5,6 +5,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from itertools import count, islice
 
+import numpy as np
+
 from eventsift.featurize.families import FAMILIES, SearchState
 from eventsift.featurize.families.context import Key
 from eventsift.featurize.families.label_rates import companions
@@ -15,10 +17,11 @@ from eventsift.selection.samples import Sample
 from eventsift.selection.search.climbing import Climber
 from eventsift.selection.search.keys import KeySearch
 from eventsift.selection.search.screen import Screen
-from eventsift.selection.search.trials import Trial, cross_validate
+from eventsift.selection.search.trials import Trial, cross_validate, linear_margins
 from eventsift.selection.settings import Budget
 
-_MOST_IDS = 30
+_MAX_IDS = 30
+_FEW_COLUMNS = 16
 _USUAL_ROUNDS = 3  # Only a budget buys more.
 _FEW_VALUES = 64  # Categories up to this size start as the trees' own.
 RAW, GIVEN, HIDDEN, GRAMMAR = "raw columns", "given", "hidden identities", "grammar"
@@ -32,7 +35,7 @@ class Search:
         self.keys = KeySearch(sample, self.screen)
         self.family: dict[Node, str] = dict(required)
         self.amounts: list[Node] = []
-        self.tried = 0
+        self.tried, self.found_nothing = 0, False
         self.climber = Climber(self.context, self.screen, self._compute)
         self.skipped: list[str] = []  # For lack of time.
 
@@ -52,9 +55,36 @@ class Search:
         if budget.spent:
             self.skipped.append("the rest of the search for features")
             best = self._with_plain_columns(best)
+        elif plain := self._plain_if_nothing_stands_out(best):
+            self.found_nothing = True
+            return plain
         else:
             best = self._accompanied(self._lasting(self._with_raw_ids(best)))
         return replace(best, inputs=self._only(best.inputs, best.gains), fits=[])
+
+    def _plain_if_nothing_stands_out(self, best: Trial) -> Trial | None:
+        """With few labels a search always finds something, and validation always seems to agree.
+
+        So some candidate must add more to a linear model of the plain columns than luck explains.
+        """
+        sample, inputs = self.sample, self._plain_columns(best.inputs.ids)
+        if not (self.effort.redundant_features and sample.splits) or sample.study.task.ranks:
+            return None
+        nothing = cross_validate(sample, Inputs()).margins
+        margins = linear_margins(sample, replace(inputs, ids=inputs.native), nothing)
+        self.screen.aim_at(margins)
+        rows, found = sample.held_out, [n for n in self.screen.bins if n not in inputs.features]
+        columns_help = sample.advantage(margins[rows], nothing[rows]) >= 1
+        # The best of n useless features has a z near log(n) - 1. Where the columns say nothing,
+        # there is nothing to lose by trusting a weak find.
+        bar = np.log(len(found) + 1) + (1 if columns_help else -1.5)
+        if any(self.screen.merit(node).z >= bar for node in found):
+            return None
+        if not columns_help:
+            columns = [n for n in inputs.features if n in self.screen.bins]
+            few = self.screen.pick(columns, _FEW_COLUMNS, least_z=-np.inf, damping=0)
+            inputs = replace(inputs, features=tuple(dict.fromkeys([*self.required, *few])))
+        return replace(cross_validate(sample, inputs), fits=[]) if inputs.tree_columns else None
 
     def _with_plain_columns(self, best: Trial) -> Trial:
         """With no time left to screen them, they are all kept."""
@@ -78,7 +108,7 @@ class Search:
         plain = [key for key in stats.keys if isinstance(key, str)]
         plain = [key for key in plain if key not in self.context.constant_ids]
         merged = {k.of[0]: k for k in stats.keys if isinstance(k, Spec) and k.kind == "spelling"}
-        ids = tuple(merged.get(key, key) for key in plain[:_MOST_IDS])
+        ids = tuple(merged.get(key, key) for key in plain[:_MAX_IDS])
         bare = cross_validate(self.sample, Inputs(tuple(self.required), ids))
         self.family = dict.fromkeys(stats.numbers, RAW) | self.family
         self.screen.aim_at(cross_validate(self.sample, Inputs()).margins)

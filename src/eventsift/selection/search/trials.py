@@ -6,6 +6,7 @@ import numpy as np
 
 from eventsift.featurize.specs import Node
 from eventsift.learners import Dataset, Setup
+from eventsift.learners.linear.logistic import Linear
 from eventsift.learners.losses import loss_for
 from eventsift.learners.targets import log_odds
 from eventsift.learners.trees.lightgbm import LightGBM
@@ -63,3 +64,15 @@ def cross_validate(sample: Sample, inputs: Inputs) -> Trial:
     losses = [sample.loss(s.valid)(m) for (s, _), m in zip(sample.splits, held_out, strict=True)]
     order = np.argsort(-gains, kind="stable")
     return Trial(inputs, sum(losses), margins, {columns[i]: float(gains[i]) for i in order}, fits)
+
+
+def linear_margins(sample: Sample, inputs: Inputs, otherwise: np.ndarray) -> np.ndarray:
+    """Per row of the sample, from a regularised linear model: held out where it ever was."""
+    margins, parts = otherwise.copy(), sample.parts(inputs) if inputs.features else []
+    for place, (train, valid) in enumerate(parts):
+        split, learner = sample.splits[place][0], Linear(Setup(sample.study.settings.seed))
+        learner.fit(train, valid)
+        if not place:
+            margins[split.train] = learner.predict(train)
+        margins[split.valid] = learner.predict(valid)
+    return margins
