@@ -5,7 +5,6 @@ import sys
 INTERRUPTED = """
 import threading
 from eventsift.cli import demo
-from eventsift.cli.main import main
 from eventsift.pipeline.pieces import ScratchFolder
 from eventsift.progress import steps
 
@@ -17,7 +16,8 @@ def run(options):
     for _ in steps([1, 2], "Working"):
         raise KeyboardInterrupt
 
-demo.run = run
+demo.run_demo = run
+from eventsift.cli.main import main
 main(["demo"])
 """
 

@@ -51,7 +51,7 @@ def test_every_page_opens_offline_and_fits_the_window(page, pages):
 def test_moving_the_threshold_changes_the_counts(page, pages, shape):
     model = fitted(shape)
     held, rows = model.held_out, model.summary["rows"]
-    flagged = held.filter(held["score"] >= model.summary["threshold"])
+    flagged = held.filter(held["flag"] > 0)  # Each fold has its own threshold, as in the summary.
     page.goto(pages[shape].as_uri())
     start, dot = counts(page), page.locator('[data-marker="roc"]')
     place = dot.get_attribute("cy")

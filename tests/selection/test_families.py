@@ -1,11 +1,14 @@
 """Each test plants a signal that one family alone can see, under names that say nothing."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
 from logs import DAY, START, formulas, named
 
 import eventsift
+from eventsift.selection.effort import Effort
 
 SIZE = 5000
 
@@ -13,6 +16,13 @@ SIZE = 5000
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def without_the_grammar(monkeypatch):
+    """It could find a signal that a family has lost."""
+    usual = Effort.of
+    monkeypatch.setattr(Effort, "of", lambda *sizes: replace(usual(*sizes), queries=0))
 
 
 def assert_found(rng, table, signal, family, part, least=0.8, **options):
