@@ -38,7 +38,8 @@ class Query:
     def complexity(self) -> int:
         """How many clauses its sentence needs, beyond a plain aggregate's."""
         second = self.second or (isinstance(self.value, Spec) and is_flag(self.value))
-        clauses = (self.filter, self.against, self.route.on, second, len(self.route.by) > 1)
+        hop = bool(self.route.on) and isinstance(self.route.by[0], Spec)
+        clauses = (hop, self.filter, self.against, self.route.on, second, len(self.route.by) > 1)
         nested = (one for one in (self.value, self.filter) if isinstance(one, Query))
         return sum(map(bool, clauses)) + sum(one.complexity for one in nested)
 

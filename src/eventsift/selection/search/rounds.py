@@ -22,6 +22,7 @@ from eventsift.selection.settings import Budget
 
 _MAX_IDS = 30
 _FEW_COLUMNS = 16
+_CLEARLY = 1.5  # In standard errors.
 _USUAL_ROUNDS = 3  # Only a budget buys more.
 _FEW_VALUES = 64  # Categories up to this size start as the trees' own.
 RAW, GIVEN, HIDDEN, GRAMMAR = "raw columns", "given", "hidden identities", "grammar"
@@ -52,6 +53,12 @@ class Search:
             last = number + 1 >= self.effort.rounds
             if budget.spent or ((stalled or last) and not affordable):
                 break
+        # A budget that bought wider rounds of the families buys as much of the grammar.
+        width = 2 ** max(number + 1 - _USUAL_ROUNDS, 0)
+        for _ in range(self.effort.rounds if self.effort.queries else 0):
+            if budget.spent or (better := self._grammar_round(best, width)) is best:
+                break
+            best = better
         if budget.spent:
             self.skipped.append("the rest of the search for features")
             best = self._with_plain_columns(best)
@@ -140,9 +147,6 @@ class Search:
         for first in range(slices):
             if not (first and budget.spent):
                 self._compute(list(fresh)[first::slices], f"Search, round {number + 1}")
-        if not budget.spent and self.effort.queries:
-            self.climber.climb(state, width * self.effort.queries)
-            self.family = dict.fromkeys(self.climber.found, GRAMMAR) | self.family
 
         kept, held = self._only(best.inputs, best.gains), set(best.inputs.features)
         candidates = self._candidates(held)
@@ -154,6 +158,25 @@ class Search:
                 if trial.loss < best.loss or not sample.splits:
                     return self._pruned(trial)
         return best
+
+    def _grammar_round(self, best: Trial, width: int) -> Trial:
+        """Its finds are the best of very many, so they must clearly help on held-out rows."""
+        self._climb(best, best.margins, width)
+        sample, kept = self.sample, self._only(best.inputs, best.gains)
+        found = [n for n in self._candidates(best.inputs.features) if n in self.climber.found]
+        picked = self.screen.pick(found, self.effort.picks // 3, self.climber.min_z, damping=0.6)
+        if not (picked and sample.splits):
+            return best
+        trial = cross_validate(sample, replace(kept, features=(*kept.features, *picked)))
+        rows = sample.held_out
+        helps = sample.advantage(trial.margins[rows], best.margins[rows]) > _CLEARLY
+        return self._pruned(trial) if helps else best
+
+    def _climb(self, best: Trial, margins: np.ndarray, width: int = 1) -> None:
+        """Screen queries for what a model with these margins misses."""
+        self.screen.aim_at(margins)
+        self.climber.climb(self._state(_USUAL_ROUNDS, best, 1), width * self.effort.queries)
+        self.family = dict.fromkeys(self.climber.found, GRAMMAR) | self.family
 
     def _compute(self, nodes: list[Node], title: str = "Search") -> None:
         sample, engine = self.sample, self.sample.study.engine
@@ -223,7 +246,8 @@ class Search:
         keys = [key for key in dict.fromkeys(rated) if self._is_row_key(key)]
         beside = list(companions(self.context, keys))[: self.effort.companions]
         self.family = dict.fromkeys(beside, "label rates") | self.family
-        features = tuple(dict.fromkeys([*kept.features, *beside, *self._redundant_features(kept)]))
+        redundant = self._redundant_features(best, kept)
+        features = tuple(dict.fromkeys([*kept.features, *beside, *redundant]))
         if features == kept.features:
             return best
         # A linear model crosses pairs by itself, but not the longer keys that were found here.
@@ -235,11 +259,11 @@ class Search:
             return trial
         return best if sample.advantage(best.margins[rows], trial.margins[rows]) > 3 else trial
 
-    def _redundant_features(self, kept: Inputs) -> list[Node]:
+    def _redundant_features(self, best: Trial, kept: Inputs) -> list[Node]:
         """Few labels cannot tell which of many like features is best, so a model averages them."""
         if not (wanted := self.effort.redundant_features):
             return []
-        self.screen.aim_at(cross_validate(self.sample, Inputs()).margins)
+        self._climb(best, cross_validate(self.sample, Inputs()).margins)
         others = self._candidates(kept.features)
         # Sums and ratios of the winners only repeat them, and make reasons hard to read.
         others = [n for n in others if self.family[n] != "arithmetic"]
